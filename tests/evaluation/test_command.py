@@ -45,6 +45,13 @@ def test_one_experiment_can_be_picked_whatever_the_others_lack(run):
     assert json.loads(out)["random"]["log"]["trials"] == 200
 
 
+def test_a_log_is_not_refused_for_a_column_that_no_policy_reads(run):
+    log = log_of().with_columns(version=pl.lit("2025-w3"), context=pl.lit("{oops"))
+    assert run(log, "--policy", "random") == run(log_of(), "--policy", "random")
+    status, _, error = run(log, "--policy", "linucb")
+    assert status != 0 and "line 2: context" in error
+
+
 def test_the_settings_file_reaches_the_policy(run, tmp_path):
     (tmp_path / "b.toml").write_text('[experiments.home]\npolicy = "epsilon-greedy"\nepsilon = 1')
     _, out, _ = run(

@@ -1,11 +1,13 @@
 import math
 import re
+from dataclasses import astuple
 
 import numpy as np
 import polars as pl
 import pytest
 
 from bandit_worker.errors import BanditError
+from bandit_worker.offline.evaluation.moments import Figure, Moments
 from bandit_worker.offline.evaluation.rewards import RewardModel
 from bandit_worker.offline.evaluation.traffic import traffic_of
 from benchmarks.coverage import measure
@@ -34,6 +36,25 @@ def test_every_estimate_finds_the_true_rate_in_a_skewed_log(policy, truth):
     assert all(holds(each, truth) and width(each) < 0.05 for each in judgement.estimates().values())
 
 
+@pytest.mark.parametrize("segments", [1, 90])
+def test_a_long_log_gives_the_same_estimates_in_any_order(segments):
+    segment = (pl.col("impression_id").cast(int) % segments).cast(str)
+    log = slates_of(15_000, seen=(1, 0.5, 0.25)).with_columns(segment=segment)
+    in_order, shuffled = (
+        [astuple(estimate) for estimate in judge(each, "fixed:b,a,c").estimates().values()]
+        for each in (log, log.sample(fraction=1, shuffle=True, seed=0))
+    )
+    assert np.allclose(in_order, shuffled, rtol=1e-9, atol=0)
+
+
+def test_a_standard_error_from_moments_is_that_of_the_residuals():
+    trials, clicks = figures = np.random.default_rng(0).poisson([[5], [1]], (2, 300)).astype(float)
+    rate = clicks.sum() / trials.sum()
+    error = np.std(clicks - rate * trials, ddof=1) * math.sqrt(300) / trials.sum()
+    moments = Moments.pooled([Moments.of(figures[:, :100]), Moments.of(figures[:, 100:])])
+    assert moments.ratio(Figure.CLICKS, Figure.TRIALS) == pytest.approx((rate, error))
+
+
 def test_the_reward_model_narrows_the_interval():
     judgement = judge(log_of(20_000), "fixed:a")
     assert width(judgement.dr) < 0.9 * width(judgement.ips)
@@ -42,7 +63,9 @@ def test_the_reward_model_narrows_the_interval():
 def test_no_trial_is_judged_by_a_model_that_saw_its_impression():
     log = slates_of(300).with_columns(segment=pl.col("impression_id").str.tail(1))
     flipped = log.with_columns(pl.col("click") ^ (pl.col("impression_id") == "0"))
-    before, after = (RewardModel(traffic_of(each, [], [])).predicted for each in (log, flipped))
+    before, after = (
+        RewardModel(traffic_of(each, [], [])).predicted(slice(None)) for each in (log, flipped)
+    )
     assert before[:2].tolist() == after[:2].tolist()
     assert before[2:].tolist() != after[2:].tolist()
 

@@ -26,7 +26,7 @@ EXPECTED = pl.DataFrame(
         "ts": [NOON, NOON.replace(month=2, day=1)],
         "propensity": [0.25, 0.5],
     }
-)
+).cast({"experiment": pl.Categorical, "arm": pl.Categorical})
 JSON_LINES = """{"impression_id":1,"arm":"007","click":true,"ts":1706702400,"propensity":0.25}
 {"impression_id":2.0,"arm":"NA","click":0,"ts":"2024-02-01T12:00:00","propensity":"0.5","user":null}
 """
@@ -148,6 +148,35 @@ def test_files_are_read_in_order_and_an_empty_experiment_is_the_default(saved):
         ("default", "b", False, None),
         ("default", "c", False, "de"),
     ]
+
+
+@pytest.mark.parametrize("stored", [pl.String, pl.Categorical, pl.Enum(["", "de", "a", "b\0"])])
+def test_ids_that_parquet_has_numbered_are_checked_like_any_others(saved, stored):
+    log = pl.DataFrame({"arm": ["a", "a", "b\0"], "click": 1, "segment": ["de", "", None]})
+    log = log.cast({"arm": stored, "segment": stored})
+    assert read_log(saved(parquet(log[:2])))["segment"].to_list() == ["de", None]
+    with pytest.raises(BanditError, match=r"row 3: arm .* NUL"):
+        read_log(saved(parquet(log)))
+
+
+def test_a_nul_is_found_far_down_a_long_file(saved):
+    ids = [*map(str, range(70_000)), "a\0"]
+    with pytest.raises(BanditError, match=r"row 70001: impression_id .* NUL"):
+        read_log(saved(parquet(impression_id=ids, arm="a", click=1)))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "arm,click,version,segment\na,1,v2,u1",
+        '{"arm":"a","click":1,"version":"v2","segment":"u1"}',
+        parquet(arm=["a"], click=1, version="v2", segment="u1"),
+    ],
+    ids=["csv", "json lines", "parquet"],
+)
+def test_an_unused_column_is_not_read_but_keeps_its_renamed_cells_from_others(saved, content):
+    log = read_log(saved(content), {"user": "segment"}, unused=["user", "version"])
+    assert log.rows() == [("default", "a", True)]
 
 
 def test_a_renamed_column_is_not_also_read_under_its_own_name(saved):

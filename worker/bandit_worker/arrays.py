@@ -100,6 +100,21 @@ def distinct(codes: Ints, below: int) -> tuple[Ints, Ints]:
     return np.flatnonzero(used), (np.cumsum(used, dtype=np.int32) - 1)[codes]
 
 
+def flat_index(row: Ints, column: Ints, shape: tuple[int, ...]) -> Ints:
+    """As `np.ravel_multi_index`, but unchecked and in the narrowest type: several times faster."""
+    narrowest = np.min_scalar_type(shape[0] * shape[1])
+    index: Ints = np.multiply(row, shape[1], dtype=narrowest, casting="unsafe")
+    np.add(index, column, out=index, dtype=narrowest, casting="unsafe")
+    return index
+
+
+def sums_at(index: Ints, values: Floats | float, size: int) -> Floats:
+    """As `np.bincount`, which first copies a narrow index to 64 bits."""
+    sums = np.zeros(size)
+    np.add.at(sums, index, values)
+    return sums
+
+
 def run_starts(values: Ints) -> Mask:
     """Which rows differ from the one before."""
     starts = np.ones(len(values), bool)

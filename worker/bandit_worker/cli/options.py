@@ -45,6 +45,13 @@ def column_names(pairs: list[str] | None) -> dict[str, str]:
     return names
 
 
+def check_plot_path(path: Path) -> None:
+    if path.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise BanditError(f"--plot {path}: the name must end in .png, .svg or .pdf")
+    if not path.absolute().parent.is_dir():
+        raise BanditError(f"--plot {path}: there is no folder {path.parent}")
+
+
 def open_database(settings: Settings) -> closing[store.Database]:
     from bandit_worker.store import database as store
 

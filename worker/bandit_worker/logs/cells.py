@@ -5,6 +5,7 @@ from __future__ import annotations
 import msgspec
 import polars as pl
 
+from bandit_worker.logs.labels import names_in
 from bandit_worker.logs.sheet import Sheet
 
 _FLAGS = {
@@ -13,6 +14,7 @@ _FLAGS = {
 }
 _DECIMAL_COMMA = r"^[+-]?\d*,\d+([eE][+-]?\d+)?$"
 _PERHAPS_THOUSANDS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
+_CELLS_JOINED = 65_536
 
 
 def texts(sheet: Sheet, name: str) -> pl.Series:
@@ -36,8 +38,24 @@ def ids(sheet: Sheet, name: str) -> pl.Series:
         sheet.refuse(name, inexact, "is no exact whole number: save the ids as text or integers")
         return cells.cast(pl.Int64).cast(pl.String)
     cells = texts(sheet, name)
-    sheet.refuse(name, cells.str.contains("\0", literal=True), "holds a NUL or a broken character")
+    if _has_nul(cells):
+        sheet.refuse(name, cells.str.contains("\0"), "holds a NUL or a broken character")
     return cells
+
+
+def _has_nul(cells: pl.Series) -> bool:
+    """One search of many cells joined costs a quarter as much as a search of each."""
+    parts = (cells.slice(start, _CELLS_JOINED) for start in range(0, len(cells), _CELLS_JOINED))
+    return any(part.str.join("").str.contains("\0", literal=True).item() for part in parts)
+
+
+def repeating_ids(sheet: Sheet, name: str) -> pl.Series:
+    """Ids that the file has numbered, as Parquet does, are checked once each and not by row."""
+    cells = sheet.frame[name]
+    is_numbered = isinstance(cells.dtype, pl.Categorical)
+    if is_numbered and not names_in(cells).cast(pl.String).str.contains("^$|\0").any():
+        return cells
+    return ids(sheet, name).cast(pl.Categorical)
 
 
 def numbers(sheet: Sheet, name: str) -> pl.Series:
@@ -50,7 +68,7 @@ def numbers(sheet: Sheet, name: str) -> pl.Series:
         values = cells.cast(pl.Float64, strict=False)
     elif cells.dtype == pl.String:
         _refuse_points_beside_decimal_commas(sheet, name, cells.set(values.abs() < 1, None))
-    unread = cells.is_not_null() & ~values.is_finite().fill_null(False)
+    unread = cells.is_not_null() & values.is_finite().ne_missing(True)
     sheet.refuse(name, unread, "is not a plain number")
     return values
 
@@ -96,12 +114,12 @@ def flags(sheet: Sheet, name: str) -> pl.Series:
         return cells
     if not cells.dtype.is_numeric():
         cells = texts(sheet, name)
-    values = cells.cast(pl.Float64, strict=False)
+    values = cells if cells.dtype.is_integer() else cells.cast(pl.Float64, strict=False)
     if values.null_count() > cells.null_count():
         spellings = cells.drop_nulls().unique().to_list()
         meanings = [_FLAGS.get(spelling.strip().lower()) for spelling in spellings]
         values = cells.replace_strict(spellings, meanings, default=None, return_dtype=pl.Float64)
-    unread = cells.is_not_null() & ~((values == 0) | (values == 1)).fill_null(False)
+    unread = cells.is_not_null() & values.ne_missing(0) & values.ne_missing(1)
     sheet.refuse(name, unread, "must be 1 or 0, true or false, or yes or no")
     return values == 1
 

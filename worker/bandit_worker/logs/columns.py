@@ -20,6 +20,8 @@ class Column:
     kind: Kind
     required: bool = True  # the file must have it, with a value in every row
     plural: str | None = None  # the name of a list of these, which must not be passed over
+    repeats: bool = False  # an id with few values, which is read as `pl.Categorical`
+    used: bool = True  # if not, it may be renamed, but its cells are neither read nor checked
 
 
 @dataclass(frozen=True)
@@ -36,12 +38,16 @@ class Wanted:
                     f"{', '.join(self.columns)}"
                 )
 
+    @property
+    def used(self) -> dict[str, Column]:
+        return {ours: column for ours, column in self.columns.items() if column.used}
+
     def count_in(self, header: Sequence[str]) -> int:
         expected = {_plain(self.renames.get(ours, ours)) for ours in self.columns}
         return len(expected & set(map(_plain, header)))
 
     def locate(self, header: Sequence[str]) -> dict[str, int]:
-        """Our name to its place in `header`, for each column that the file has."""
+        """Our name to its place in `header`, for each used column that the file has."""
         places = {}
         for ours, theirs in self.renames.items():
             place = self._find(theirs, header, exact_wins=True)
@@ -67,7 +73,7 @@ class Wanted:
                     f"{self.path} has no column {ours!r}. If it goes by another name, pass "
                     f"--column {ours}=NAME. It has {_listed(header)}"
                 )
-        return {ours: places[ours] for ours in self.columns if ours in places}
+        return {ours: places[ours] for ours in self.used if ours in places}
 
     def _find(self, name: str, header: Sequence[str], exact_wins: bool = False) -> int | None:
         if exact_wins and header.count(name) == 1:

@@ -50,7 +50,7 @@ def _find_keys(data: bytes, wanted: Wanted) -> dict[str, str]:
     keys = list(dict.fromkeys(key for record in early for key in record))
     keys += {key for key in wanted.renames.values() if key not in keys and _mentions(data, key)}
     key_of = {ours: keys[place] for ours, place in wanted.locate(keys).items()}
-    for ours, column in wanted.columns.items():
+    for ours, column in wanted.used.items():
         if ours not in keys and (column.kind != "json" or _mentions(data, ours)):
             key_of.setdefault(ours, ours)
     return {ours: key_of[ours] for ours in wanted.columns if ours in key_of}

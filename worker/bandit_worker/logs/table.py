@@ -54,7 +54,7 @@ def read_sheet(
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         cause = str(error).partition("\n")[0]
         raise BanditError(f"{path} is damaged or cut short: {cause}") from None
-    read = {name: _read_column(sheet, name, columns[name].kind) for name in sheet.frame.columns}
+    read = {name: _read_column(sheet, name, columns[name]) for name in sheet.frame.columns}
     for name, values in list(read.items()):
         if columns[name].required:
             sheet.refuse(name, values.is_null(), "is empty, and every row needs one")
@@ -63,9 +63,10 @@ def read_sheet(
     return replace(sheet, frame=pl.DataFrame(read))
 
 
-def _read_column(sheet: Sheet, name: str, kind: Kind) -> pl.Series:
+def _read_column(sheet: Sheet, name: str, column: Column) -> pl.Series:
+    read = cells.repeating_ids if column.repeats else _READERS[column.kind]
     try:
-        return _READERS[kind](sheet, name)
+        return read(sheet, name)
     except pl.exceptions.PolarsError:
         stored = sheet.frame[name].dtype
         raise BanditError(f"{sheet.path}: {name} holds {stored}; save it as text") from None
@@ -111,6 +112,11 @@ def _read_text(data: bytes, wanted: Wanted) -> Sheet:
 
 def _read_parquet(source: Path | bytes, wanted: Wanted) -> Sheet:
     rows = pl.scan_parquet(source, glob=False, hive_partitioning=False)
-    places = wanted.locate(rows.collect_schema().names())
-    frame = rows.select(**{ours: pl.nth(place) for ours, place in places.items()}).collect()
-    return Sheet(wanted.path, frame, lambda row: f"row {row + 1}")
+    stored = rows.collect_schema()
+    columns = {}
+    for ours, place in wanted.locate(stored.names()).items():
+        columns[ours] = pl.nth(place)
+        if wanted.columns[ours].repeats and stored.dtypes()[place] in (pl.String, pl.Categorical):
+            # Within the scan this costs nothing, since polars keeps the file's own dictionary.
+            columns[ours] = columns[ours].cast(pl.Categorical)
+    return Sheet(wanted.path, rows.select(**columns).collect(), lambda row: f"row {row + 1}")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,18 +18,18 @@ from bandit_worker.logs.table import Column, read_sheet
 from bandit_worker.settings.sections import LimitSettings
 
 COLUMNS = {
-    "experiment": Column("id", required=False),
-    "arm": Column("id", plural="arms"),
+    "experiment": Column("id", required=False, repeats=True),
+    "arm": Column("id", plural="arms", repeats=True),
     "click": Column("flag"),
     "impression_id": Column("id", required=False),
     "ts": Column("time", required=False),
     "position": Column("integer", required=False, plural="positions"),
     "propensity": Column("number", required=False, plural="propensities"),
-    "segment": Column("id", required=False),
+    "segment": Column("id", required=False, repeats=True),
     "user": Column("id", required=False),
     "session": Column("id", required=False),
     "context": Column("json", required=False),
-    "policy": Column("id", required=False),
+    "policy": Column("id", required=False, repeats=True),
     "version": Column("integer", required=False),
 }
 
@@ -45,15 +45,18 @@ def read_log(
     uses_propensity: Callable[[str], bool] = lambda experiment: False,
     uses_context: Callable[[str], bool] = lambda experiment: False,
     refuses_reused_ids: bool = False,
+    unused: Collection[str] = (),
 ) -> pl.DataFrame:
     """The files' rows in order: experiment, arm, click and whichever other `COLUMNS` they fill.
 
     Those others may hold nulls, apart from `ts`. As in the worker, a trial is not refused for a
-    propensity or a context unless the caller says that its experiment uses them.
+    propensity or a context unless the caller says that its experiment uses them. Optional
+    columns that are named as `unused` are not read at all.
     """
+    columns = COLUMNS | {name: replace(COLUMNS[name], used=False) for name in unused}
     logs, undated = [], None
     for path in [paths] if isinstance(paths, str | Path) else paths:
-        sheet = read_sheet(path, COLUMNS, renames)
+        sheet = read_sheet(path, columns, renames)
         _check_trials(sheet, limits)
         sheet = _with_experiment(sheet)
         if refuses_reused_ids and "impression_id" in sheet.frame:
@@ -69,6 +72,14 @@ def read_log(
     return log.select(name for name in COLUMNS if name in log)
 
 
+def only_experiment(log: pl.DataFrame, experiment: str) -> pl.DataFrame:
+    rows = log.filter(pl.col("experiment") == experiment)
+    if rows.is_empty() and not log.is_empty():
+        present = ", ".join(map(repr, log["experiment"].unique().sort().head(20)))
+        raise BanditError(f"the log has no experiment {experiment!r}. It has {present}")
+    return rows
+
+
 def in_callers_order(log: pl.DataFrame) -> pl.Series:
     """The rows that were held out or paused, so that no other arm had a chance."""
     if "policy" not in log:
@@ -77,16 +88,18 @@ def in_callers_order(log: pl.DataFrame) -> pl.Series:
 
 
 def _with_experiment(sheet: Sheet) -> Sheet:
-    stated = pl.col("experiment") if "experiment" in sheet.frame else pl.lit(None, pl.String)
-    frame = sheet.frame.with_columns(experiment=stated.fill_null(DEFAULT_EXPERIMENT))
-    return replace(sheet, frame=frame)
+    experiment = pl.lit(DEFAULT_EXPERIMENT, pl.Categorical)
+    if "experiment" in sheet.frame:
+        experiment = pl.col("experiment").fill_null(experiment)
+    return replace(sheet, frame=sheet.frame.with_columns(experiment=experiment))
 
 
 def _check_trials(sheet: Sheet, limits: LimitSettings) -> None:
     log = sheet.frame
     for name in log.columns:
         if COLUMNS[name].kind == "id":
-            too_long = log[name].str.len_bytes() > limits.id_bytes
+            ids = log[name].cat if COLUMNS[name].repeats else log[name].str
+            too_long = ids.len_bytes() > limits.id_bytes
             sheet.refuse(name, too_long, f"is over limits.id_bytes ({limits.id_bytes})")
     if "ts" in log:
         sheet.refuse("ts", log["ts"].is_null(), "is empty, though other rows have one")
@@ -102,12 +115,10 @@ def _check_ids(sheet: Sheet) -> None:
 
 
 def _rows_of(log: pl.DataFrame, is_meant: Callable[[str], bool]) -> pl.Series:
-    experiment = log["experiment"]
-    first = experiment.head(1)
-    names = first if log.is_empty() or (experiment == first[0]).all() else experiment.unique()
+    names = log["experiment"].unique()
     meant = list(filter(is_meant, names))
     if 0 < len(meant) < len(names):
-        return experiment.is_in(meant)
+        return log["experiment"].is_in(meant)
     return pl.repeat(bool(meant), len(log), eager=True)
 
 

@@ -12,7 +12,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from bandit_worker.cli.options import Columns, Config, Json, column_names, settings_from
+from bandit_worker.cli.options import (
+    Columns,
+    Config,
+    Json,
+    check_plot_path,
+    column_names,
+    settings_from,
+)
 from bandit_worker.cli.output import print_json, print_table, printable, progress_bar
 
 if TYPE_CHECKING:
@@ -47,29 +54,20 @@ def evaluate(
     json: Json = False,
 ) -> None:
     """Estimate the click rate that other policies would have had on logged traffic."""
-    from bandit_worker.logs.trials import read_log
     from bandit_worker.offline.evaluation import judging
     from bandit_worker.offline.evaluation.contenders import Contender, read_arms
+    from bandit_worker.offline.evaluation.reading import read_traffic
     from bandit_worker.offline.evaluation.walk import Pace
 
     if plot:
         from bandit_worker.offline.evaluation import plotting
 
-        plotting.check_path(plot)
+        check_plot_path(plot)
     paths, more_policies = _files_and_policies(files)
     contenders = [Contender.named(name) for name in dict.fromkeys(policy + more_policies)]
     learners = [contender for contender in contenders if contender.learns]
     settings = settings_from(config)
-    contextual = any(contender.settings(settings, "").defaults.contextual for contender in learners)
-    log = read_log(
-        paths,
-        column_names(column),
-        settings.limits,
-        uses_propensity=lambda name: experiment in (None, name),
-        uses_context=lambda name: contextual and experiment in (None, name),
-    )
-    if experiment is not None:
-        log = judging.only_experiment(log, experiment)
+    log = read_traffic(paths, contenders, settings, column_names(column), experiment)
 
     with progress_bar("Walking the log", len(learners) * len(log)) as advance:
         pace = Pace(refreshes, seed, advance)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from bandit_worker.cli.options import Config, Json, settings_from
+from bandit_worker.cli.options import Config, Json, check_plot_path, settings_from
 from bandit_worker.cli.output import print_json, print_table, printable, progress_bar
 from bandit_worker.errors import BanditError
 
@@ -45,10 +45,9 @@ def simulate(
     from bandit_worker.offline.simulation.scenario import load_scenario
 
     if plot:
-        from bandit_worker.offline.evaluation.plotting import check_path
         from bandit_worker.offline.simulation.plotting import draw
 
-        check_path(plot)
+        check_plot_path(plot)
     world, settings = load_scenario(scenario), settings_from(config)
     agents = {}
     for name in policy or _USUAL_POLICIES + ["linucb"] * (world.interests > 1):

@@ -9,7 +9,14 @@ from typing import Annotated, Literal
 import typer
 
 from bandit_worker.cli.feedback import OnlyExperiment, print_notes
-from bandit_worker.cli.options import Columns, Config, Json, column_names, settings_from
+from bandit_worker.cli.options import (
+    Columns,
+    Config,
+    Json,
+    check_plot_path,
+    column_names,
+    settings_from,
+)
 from bandit_worker.cli.output import print_json, print_table, printable, progress_bar
 from bandit_worker.errors import BanditError
 
@@ -45,8 +52,7 @@ def train(
     json: Json = False,
 ) -> None:
     """Learn a policy that picks whole lists for the clicks of the whole visit."""
-    from bandit_worker.logs.trials import read_log
-    from bandit_worker.offline.evaluation.judging import only_experiment
+    from bandit_worker.logs.trials import only_experiment, read_log
     from bandit_worker.offline.listwise.episodes import Episodes
 
     _check_outputs(files, output, plot)
@@ -105,9 +111,7 @@ def _check_outputs(files: list[Path], output: Path, plot: Path | None) -> None:
     if output.resolve() in {path.resolve() for path in (*files, plot) if path}:
         raise BanditError(f"--output {output} would overwrite a log or the plot")
     if plot:
-        from bandit_worker.offline.evaluation.plotting import check_path
-
-        check_path(plot)
+        check_plot_path(plot)
 
 
 def _print_curve(curve: list[float]) -> None:

@@ -6,14 +6,11 @@ Dudik, Langford and Li (2011). The interval follows Fay and Feuer's (1997) for w
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
-from functools import cached_property
 
-import numpy as np
 from scipy.special import gammaincinv
 
-from bandit_worker.arrays import Floats, Ints, Mask, Table
+from bandit_worker.offline.evaluation.moments import Figure, Moments
 
 _TAIL = 0.025
 
@@ -26,73 +23,41 @@ class Estimate:
 
 
 @dataclass(frozen=True)
-class Impressions(Table):
-    """Sums over each impression's trials. Those are not independent, while impressions are."""
-
-    trials: Floats
-    weight: Floats
-    weighted_clicks: Floats
-    doubly_robust: Floats
-
-
-@dataclass(frozen=True)
 class Sample:
     """The log as one policy sees it. A weight is the policy's chance over the log's."""
 
-    impressions: Impressions
-    squared_weights: float
+    moments: Moments
+    squared_weights: float  # of trials
     best_rate: float  # of any arm in the log
 
     @classmethod
-    def of(
-        cls,
-        impression: Ints,
-        click: Mask,
-        weight: Floats,
-        baseline: Floats,
-        best_rate: float,
-    ) -> Sample:
-        """`baseline` is the policy's modelled rate, less the weighted one of what was shown."""
-        trials = np.bincount(impression).astype(float)
-        clicks = np.bincount(impression[click], weight[click], len(trials)).astype(float)
-        sums = Impressions(
-            trials,
-            np.bincount(impression, weight).astype(float, copy=False),
-            clicks,
-            np.bincount(impression, baseline) + clicks,
-        )
-        return cls(sums, float(weight @ weight), best_rate)
-
-    @classmethod
     def pooled(cls, samples: list[Sample]) -> Sample:
-        if len(samples) == 1:
-            return samples[0]
         return cls(
-            Impressions.concatenate([sample.impressions for sample in samples]),
+            Moments.pooled([sample.moments for sample in samples]),
             sum(sample.squared_weights for sample in samples),
             max(sample.best_rate for sample in samples),
         )
 
-    @cached_property
+    @property
     def effective_size(self) -> float:
-        total = float(self.impressions.weight.sum())
+        total = self.moments.total(Figure.WEIGHT)
         return total**2 / self.squared_weights if self.squared_weights else 0.0
 
-    @cached_property
+    @property
     def mean_weight(self) -> tuple[float, float]:
         """With its standard error. It is 1 if the log could show all that the policy chooses."""
-        return _ratio(self.impressions.weight, self.impressions.trials)
+        return self.moments.ratio(Figure.WEIGHT, Figure.TRIALS)
 
     def ips(self) -> Estimate:
-        value, error = _ratio(self.impressions.weighted_clicks, self.impressions.trials)
+        value, error = self.moments.ratio(Figure.CLICKS, Figure.TRIALS)
         return self._estimate(value, error, assumed_rate=0.0)
 
     def snips(self) -> Estimate:
-        value, error = _ratio(self.impressions.weighted_clicks, self.impressions.weight)
+        value, error = self.moments.ratio(Figure.CLICKS, Figure.WEIGHT)
         return self._estimate(value, error, assumed_rate=value)
 
     def doubly_robust(self) -> Estimate:
-        value, error = _ratio(self.impressions.doubly_robust, self.impressions.trials)
+        value, error = self.moments.ratio(Figure.DOUBLY_ROBUST, Figure.TRIALS)
         value = min(max(value, 0.0), 1.0)
         return self._estimate(value, error, assumed_rate=value)
 
@@ -110,28 +75,11 @@ class Sample:
         return Estimate(value, max(low, 0.0), max(min(high, 1.0), value))
 
 
-def click_rate(clicks: Floats, trials: Floats) -> Estimate:
-    """The plain rate, from each impression's counts."""
-    value, error = _ratio(clicks, trials)
-    low, high = _bounds(value, error, 1 / float(trials.sum()))
+def click_rate(counts: Moments) -> Estimate:
+    """The plain rate, where every trial weighs the same."""
+    value, error = counts.ratio(Figure.CLICKS, Figure.TRIALS)
+    low, high = _bounds(value, error, 1 / counts.total(Figure.TRIALS))
     return Estimate(value, low, min(high, 1.0))
-
-
-def effective_count(weights: Floats) -> float:
-    """Kish's: how many equal weights would give the same precision."""
-    squares = float(weights @ weights)
-    return float(weights.sum()) ** 2 / squares if squares else 0.0
-
-
-def _ratio(above: Floats, below: Floats) -> tuple[float, float]:
-    """The ratio of two sums over impressions, and its standard error by the delta method."""
-    total = float(below.sum())
-    if not total:
-        return math.nan, math.nan
-    value = float(above.sum()) / total
-    residuals = above - value * below
-    variance = float(residuals @ residuals) * len(below) / max(len(below) - 1, 1)
-    return value, math.sqrt(variance) / total
 
 
 def _bounds(value: float, error: float, one_click: float) -> tuple[float, float]:

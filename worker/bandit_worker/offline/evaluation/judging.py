@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
 import polars as pl
 
-from bandit_worker.arrays import Floats
 from bandit_worker.errors import BanditError
 from bandit_worker.logs.trials import in_callers_order
 from bandit_worker.offline.evaluation import verdicts
 from bandit_worker.offline.evaluation.contenders import Contender
 from bandit_worker.offline.evaluation.estimators import Estimate, Sample, click_rate
+from bandit_worker.offline.evaluation.moments import Figure, Moments
 from bandit_worker.offline.evaluation.rewards import RewardModel
 from bandit_worker.offline.evaluation.traffic import Traffic, traffic_of
-from bandit_worker.offline.evaluation.walk import Choice, Pace, Walk, fixed_choices
+from bandit_worker.offline.evaluation.walk import Pace, Walk, fixed_choices
+from bandit_worker.offline.evaluation.weighing import Outcome, plain_counts, weigh
 from bandit_worker.settings import Settings
-
-_SMALLEST_PROPENSITY = 1e-100  # any less, and the square of a weight may overflow
 
 
 @dataclass(frozen=True)
@@ -49,16 +47,6 @@ class Evaluation:
     notes: list[str]
 
 
-@dataclass(frozen=True)
-class _Outcome:
-    """One policy in one experiment."""
-
-    sample: Sample
-    never_shown: float  # how many trials it would have spent on placements that the log lacks
-    example: str  # the commonest of those
-    learned_from: int = 0
-
-
 def evaluate(
     log: pl.DataFrame,
     contenders: Sequence[Contender],
@@ -67,7 +55,7 @@ def evaluate(
     candidates: Sequence[str] = (),
     pace: Pace | None = None,
 ) -> Evaluation:
-    """`log` is from `read_log`, propensities checked. The default candidates are its arms."""
+    """`log` is from `read_traffic`. The default candidates are its arms."""
     settings, pace = settings or Settings(), pace or Pace()
     sampled = _sampled_rows(log)
     mentioned = [arm for contender in contenders for arm in contender.order]
@@ -75,57 +63,29 @@ def evaluate(
         _Experiment(traffic_of(part, candidates, mentioned)) for part in _by_experiment(sampled)
     ]
     traffics = [experiment.traffic for experiment in experiments]
-    clicks = np.concatenate([np.bincount(each.impression, each.click) for each in traffics])
-    trials = np.concatenate([np.bincount(each.impression) for each in traffics])
-    logged = click_rate(clicks.astype(float), trials.astype(float))
+    counts = Moments.pooled([plain_counts(traffic) for traffic in traffics])
+    logged = click_rate(counts)
     policies = {
         contender.name: _judge(contender, experiments, logged, settings, pace)
         for contender in contenders
     }
     notes = _notes(log, len(sampled), traffics, any(each.learns for each in contenders))
-    return Evaluation(logged, int(trials.sum()), int(clicks.sum()), _with_best(policies), notes)
-
-
-def only_experiment(log: pl.DataFrame, experiment: str) -> pl.DataFrame:
-    rows = log.filter(pl.col("experiment") == experiment)
-    if rows.is_empty() and not log.is_empty():
-        present = ", ".join(map(repr, log["experiment"].unique().sort().head(20)))
-        raise BanditError(f"the log has no experiment {experiment!r}. It has {present}")
-    return rows
+    trials, clicks = int(counts.total(Figure.TRIALS)), int(counts.total(Figure.CLICKS))
+    return Evaluation(logged, trials, clicks, _with_best(policies), notes)
 
 
 class _Experiment:
     def __init__(self, traffic: Traffic) -> None:
         self.traffic = traffic
         self._rewards = RewardModel(traffic)
-        shown = self._rewards.ever_shown
-        # A uniform log gave each of its arms a chance in every slot, even if it never came up.
-        self._lacking = ~(shown.any(axis=0, keepdims=True) if traffic.is_uniform else shown)
 
-    def play(self, contender: Contender, settings: Settings, pace: Pace, replay: bool) -> _Outcome:
+    def play(self, contender: Contender, settings: Settings, pace: Pace, replay: bool) -> Outcome:
         if not contender.learns:
-            return self._weigh(fixed_choices(self.traffic, contender))
+            return weigh(fixed_choices(self.traffic, contender), self.traffic, self._rewards)
         own = contender.settings(settings, self.traffic.experiment)
         walk = Walk(self.traffic, own, pace, replay)
-        return replace(self._weigh(walk.choices()), learned_from=walk.learned_from)
-
-    def _weigh(self, choices: Iterable[Choice]) -> _Outcome:
-        traffic, rewards = self.traffic, self._rewards
-        weight, baseline = np.empty(len(traffic)), np.empty(len(traffic))
-        chosen: Floats = np.zeros(rewards.ever_shown.shape)
-        for rows, segment, chances in choices:
-            slot = traffic.slot[rows]
-            weight[rows] = chances[slot, traffic.arm.codes[rows]]
-            baseline[rows] = rewards.expected(rows, segment, chances)
-            chosen += np.bincount(slot, minlength=len(chances))[:, None] * chances
-        weight /= np.maximum(traffic.propensity, _SMALLEST_PROPENSITY)
-        baseline -= weight * rewards.predicted
-        sample = Sample.of(traffic.impression, traffic.click, weight, baseline, rewards.best_rate)
-
-        chosen *= self._lacking
-        slot_index, arm = divmod(int(chosen.argmax()), chosen.shape[1])
-        where = f" in slot {slot_index + 1} of {len(chosen)}" if len(chosen) > 1 else ""
-        return _Outcome(sample, float(chosen.sum()), f"arm {traffic.arm.names[arm]!r}{where}")
+        outcome = weigh(walk.choices(), self.traffic, self._rewards)
+        return replace(outcome, learned_from=walk.learned_from)
 
 
 def _judge(

@@ -7,18 +7,10 @@ from pathlib import Path
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from bandit_worker.errors import BanditError
 from bandit_worker.offline.evaluation.judging import Evaluation
 
 _LONGEST_LABEL = 40
 _DOUBTFUL_OPACITY = 0.35
-
-
-def check_path(path: Path) -> None:
-    if path.suffix.lower() not in (".png", ".svg", ".pdf"):
-        raise BanditError(f"--plot {path}: the name must end in .png, .svg or .pdf")
-    if not path.absolute().parent.is_dir():
-        raise BanditError(f"--plot {path}: there is no folder {path.parent}")
 
 
 def draw(evaluation: Evaluation, path: Path) -> None:

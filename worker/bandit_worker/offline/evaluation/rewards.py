@@ -9,10 +9,10 @@ from math import prod
 
 import numpy as np
 
-from bandit_worker.arrays import Floats, Ints, Rows
+from bandit_worker.arrays import Floats, Ints, Rows, flat_index, sums_at
 from bandit_worker.offline.evaluation.traffic import MOST_PLACEMENTS, Traffic
 
-_FOLDS = 4
+_FOLDS = 4  # a power of two
 _PRIOR_CLICKS = 3.0  # a lift stays near 1 until it rests on more clicks than this
 _ROUNDS = 5
 
@@ -20,42 +20,54 @@ _ROUNDS = 5
 class RewardModel:
     def __init__(self, traffic: Traffic) -> None:
         self._traffic = traffic
-        self._fold = (traffic.lot % np.uint64(_FOLDS)).astype(np.int8)
-        shape = (_FOLDS, traffic.slots, len(traffic.arm.names))
-        cell = _flat(shape, self._fold, traffic.slot, traffic.arm.codes)
-        shown, clicked = _sums(shape, cell), _sums(shape, cell[traffic.click])
+        self._fold: Ints = traffic.lot.astype(np.uint8) & (_FOLDS - 1)
+        _, slots, arms = shape = (_FOLDS, traffic.slots, len(traffic.arm.names))
+        self._fold_and_slot = flat_index(self._fold, traffic.slot, (_FOLDS, slots))
+        cell = flat_index(self._fold_and_slot, traffic.arm.codes, (_FOLDS * slots, arms))
+        shown, clicked = _sums(shape, cell), _sums(shape, cell.compress(traffic.click))
         self.ever_shown = shown.any(axis=0)  # slots x arms
         self._slot_rate, arm_lift = _fit(_other_folds(shown), _other_folds(clicked))
 
         segments = len(traffic.segment.names)
-        self._by_segment = segments > 1 and segments * shape[2] <= MOST_PLACEMENTS
-        if self._by_segment:
-            self._lift = self._segment_lifts(arm_lift)
-            lift = self._lift[self._fold, traffic.segment.codes, traffic.arm.codes]
-            self.predicted = self._slot_rate[self._fold, traffic.slot] * lift
-        else:
-            self._lift = arm_lift[:, None]
-            self.predicted = (self._slot_rate[:, :, None] * self._lift).take(cell)
+        self._by_segment = segments > 1 and segments * arms <= MOST_PLACEMENTS
+        # segments x folds x arms
+        self._lift = self._segment_lifts(arm_lift) if self._by_segment else arm_lift[None]
 
         mean_rate = np.sum(self._slot_rate * shown.sum(axis=2).mean(axis=0)) / len(traffic)
-        self.best_rate = min(1.0, float(mean_rate * self._lift.mean(axis=0).max()))
+        self.best_rate = min(1.0, float(mean_rate * self._lift.mean(axis=1).max()))
 
-    def expected(self, rows: Rows, segment: int, chances: Floats) -> Floats:
-        """The predicted click rate, at each of a segment's rows, of a policy with these chances."""
-        lift = self._lift[:, segment if self._by_segment else 0]
-        rates: Floats = self._slot_rate * (lift @ chances.T)
-        return rates.take(_flat(rates.shape, self._fold[rows], self._traffic.slot[rows]))
+    def predicted(self, rows: Rows) -> Floats:
+        """The click rate of what was shown."""
+        traffic, model = self._traffic, self._fold[rows]
+        if self._by_segment:
+            model = flat_index(traffic.segment.codes[rows], model, self._lift.shape[:2])
+        lifts = self._lift.reshape(-1, len(traffic.arm.names))
+        lift = lifts.take(flat_index(model, traffic.arm.codes[rows], lifts.shape))
+        return lift * self._slot_rate.take(self._fold_and_slot[rows])
+
+    def expected(self, rows: Rows, chances: Floats) -> Floats:
+        """The click rate of a policy with these chances, slots x arms."""
+        lift, cell = self._lift, self._fold_and_slot[rows]
+        if self._by_segment:
+            segment = self._traffic.segment.codes[rows]
+            first = segment.min()  # a learning policy asks about one segment at a time
+            lift = lift[first : segment.max() + 1]
+            cell = flat_index(segment - first, cell, (len(lift), self._slot_rate.size))
+        rates: Floats = self._slot_rate * np.einsum("gfa,sa->gfs", lift, chances)
+        return rates.take(cell)
 
     def _segment_lifts(self, arm_lift: Floats) -> Floats:
         traffic = self._traffic
         shape = (len(traffic.segment.names), len(traffic.arm.names))
-        cell = _flat(shape, traffic.segment.codes, traffic.arm.codes)
+        cell = flat_index(traffic.segment.codes, traffic.arm.codes, shape)
+        clicked = np.flatnonzero(traffic.click)
         lifts = []
         for fold, (slot_rate, lift) in enumerate(zip(self._slot_rate, arm_lift, strict=True)):
-            others = self._fold != fold
-            expected = _sums(shape, cell, slot_rate[traffic.slot] * others) * lift
-            lifts.append(lift * _shrunk(_sums(shape, cell[others & traffic.click]), expected))
-        return np.array(lifts)
+            is_other = np.arange(_FOLDS) != fold
+            expected = _sums(shape, cell, np.outer(is_other, slot_rate).take(self._fold_and_slot))
+            clicks = _sums(shape, cell[clicked[self._fold[clicked] != fold]])
+            lifts.append(lift * _shrunk(clicks, expected * lift))
+        return np.stack(lifts, axis=1)
 
 
 def _fit(shown: Floats, clicked: Floats) -> tuple[Floats, Floats]:
@@ -76,14 +88,5 @@ def _other_folds(by_fold: Floats) -> Floats:
     return others
 
 
-def _flat(shape: tuple[int, ...], first: Ints, *rest: Ints) -> Ints:
-    """As `np.ravel_multi_index`, whose check of the bounds makes it several times slower."""
-    cell = first.astype(np.intp)
-    for size, index in zip(shape[1:], rest, strict=True):
-        cell *= size
-        cell += index
-    return cell
-
-
-def _sums(shape: tuple[int, ...], cell: Ints, weights: Floats | None = None) -> Floats:
-    return np.bincount(cell, weights, prod(shape)).astype(float).reshape(shape)
+def _sums(shape: tuple[int, ...], cell: Ints, values: Floats | float = 1.0) -> Floats:
+    return sums_at(cell, values, prod(shape)).reshape(shape)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import polars as pl
 
-from bandit_worker.arrays import Floats, Hashes, Ints, Labels, Mask
+from bandit_worker.arrays import Floats, Hashes, Ints, Labels, Mask, flat_index, run_starts, sums_at
 from bandit_worker.errors import BanditError
 from bandit_worker.logs.labels import labels_of
 
@@ -29,16 +30,28 @@ class Traffic:
     lot: Hashes  # as good as random, and the same throughout an impression
     segment: Labels
     context: pl.Series | None
-    ts_us: Ints | None
+    ts: pl.Series | None
 
     def __len__(self) -> int:
         return len(self.click)
 
-    @property
+    @cached_property
     def slots(self) -> int:
         return int(self.slot.max()) + 1
 
-    @property
+    @cached_property
+    def ts_us(self) -> Ints | None:
+        return None if self.ts is None else self.ts.dt.epoch("us").to_numpy()
+
+    @cached_property
+    def impressions(self) -> int:
+        return int(self.impression.max()) + 1
+
+    @cached_property
+    def list_lengths(self) -> Floats:
+        return sums_at(self.impression, 1.0, self.impressions)
+
+    @cached_property
     def is_uniform(self) -> bool:
         """Whether every logged arm had the same chance in every slot."""
         lowest, highest = self.propensity.min(), self.propensity.max()
@@ -50,15 +63,16 @@ def traffic_of(log: pl.DataFrame, candidates: Sequence[str], mentioned: Sequence
     """`log` holds one experiment. Without `candidates`, they are the arms in it."""
     arm = labels_of(log["arm"])
     lot, impression = _impressions(log)
-    if _has_repeats(impression.astype(np.int64) * len(arm.names) + arm.codes):
+    if _has_repeats(flat_index(impression, arm.codes, (len(log), len(arm.names)))):
         return traffic_of(_each_trial_once(log, impression), candidates, mentioned)
 
     names = list(dict.fromkeys([*arm.names, *candidates, *mentioned]))
     code_of = {name: code for code, name in enumerate(names)}
     slot = _slots(log, impression, len(arm.names))
-    if (int(slot.max()) + 1) * len(names) > MOST_PLACEMENTS:
+    slots = int(slot.max()) + 1
+    if slots * len(names) > MOST_PLACEMENTS:
         raise BanditError(
-            f"{len(names):,} arms in {slot.max() + 1:,} slots is over the limit of "
+            f"{len(names):,} arms in {slots:,} slots is over the limit of "
             f"{MOST_PLACEMENTS:,} placements"
         )
     return Traffic(
@@ -72,26 +86,28 @@ def traffic_of(log: pl.DataFrame, candidates: Sequence[str], mentioned: Sequence
         lot=lot,
         segment=labels_of(log["segment"]) if "segment" in log else Labels.blank(len(log)),
         context=log.get_column("context", default=None),
-        ts_us=log["ts"].dt.epoch("us").to_numpy() if "ts" in log else None,
+        ts=log.get_column("ts", default=None),
     )
 
 
 def _impressions(log: pl.DataFrame) -> tuple[Hashes, Ints]:
-    rows = pl.int_range(len(log), eager=True)
     if "impression_id" not in log:
+        rows = pl.int_range(len(log), eager=True)
         return log.get_column("ts", default=rows).hash().to_numpy(), rows.to_numpy()
     ids = log["impression_id"]
-    hashes = ids.hash().zip_with(ids.is_not_null(), rows.hash()) if ids.has_nulls() else ids.hash()
+    hashes = ids.hash()
+    if ids.has_nulls():
+        hashes = hashes.zip_with(ids.is_not_null(), pl.int_range(len(log), eager=True).hash())
     lot = hashes.to_numpy()
-    starts_a_run = np.concatenate([[True], lot[1:] != lot[:-1]])
-    if _has_repeats(lot[starts_a_run]):
+    if _has_repeats(lot.compress(run_starts(lot))):
         return lot, np.unique(lot, return_inverse=True)[1]
-    return lot, np.cumsum(starts_a_run) - 1  # the usual case, and several times faster
+    return lot, hashes.rle_id().to_numpy()  # the usual case, and several times faster
 
 
 def _has_repeats(keys: Ints) -> bool:
-    ordered = np.sort(keys)
-    return bool((ordered[1:] == ordered[:-1]).any())
+    """Sorts `keys` in place."""
+    keys.sort()
+    return not run_starts(keys).all()
 
 
 def _each_trial_once(log: pl.DataFrame, impression: Ints) -> pl.DataFrame:
@@ -105,7 +121,8 @@ def _each_trial_once(log: pl.DataFrame, impression: Ints) -> pl.DataFrame:
 
 
 def _slots(log: pl.DataFrame, impression: Ints, arms: int) -> Ints:
-    stated = log.get_column("position", default=pl.Series(dtype=pl.Int64).clear(len(log)))
+    stated = log["position"] if "position" in log else pl.repeat(None, len(log), eager=True)
+    stated = stated.cast(pl.Int16)
     if stated.min() != 0:
         stated -= 1
     if stated.has_nulls():

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from bandit_worker.offline.evaluation.estimators import Estimate, Sample, effective_count
+from bandit_worker.offline.evaluation.estimators import Estimate, Sample
+from bandit_worker.offline.evaluation.moments import Figure
 
 CANNOT_TELL = "cannot tell"
 BETTER = "better than the log"
@@ -37,9 +38,9 @@ def doubts(sample: Sample, logged_rate: float, never_shown: float, example: str)
         )
 
     size = sample.effective_size
-    impressions = effective_count(sample.impressions.weight)
+    impressions = sample.moments.effective_count(Figure.WEIGHT)
     # A policy that earns no clicks is known to be bad once the log's rate would have earned some.
-    earned = min(effective_count(sample.impressions.weighted_clicks), size * sample.ips().value)
+    earned = min(sample.moments.effective_count(Figure.CLICKS), size * sample.ips().value)
     clicks = max(earned, size * logged_rate)
     too_small = f"the effective sample of {size:,.0f} trials is too small: it is worth"
     if impressions < _FEWEST_IMPRESSIONS:

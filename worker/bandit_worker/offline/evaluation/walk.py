@@ -20,13 +20,13 @@ from bandit_worker.serving.ranker import Ranker
 from bandit_worker.settings import Settings
 
 _UNDATED_US = 0
+_ROWS_IN_CACHE = 32_768
 
 
 class Choice(NamedTuple):
-    """The chances, slots x arms, with which a policy would have served some rows of one segment."""
+    """The chances, slots x arms, with which a policy would have served some rows."""
 
     rows: Rows
-    segment: int
     chances: Floats
 
 
@@ -45,10 +45,10 @@ def fixed_choices(traffic: Traffic, contender: Contender) -> Iterator[Choice]:
             chances[slot, traffic.arm.names.index(arm)] = 1
     else:
         chances = _Server(traffic, seed=0).chances()  # a Ranker with no ranking serves at random
-    if len(traffic.segment.names) == 1:
-        yield Choice(slice(None), 0, chances)
-    else:
-        yield from (Choice(rows, code, chances) for code, rows in groups(traffic.segment.codes))
+    # Each choice also costs the reward model segments x slots x arms, so it gets as many rows.
+    step = max(_ROWS_IN_CACHE, chances.size * len(traffic.segment.names))
+    for start in range(0, len(traffic), step):
+        yield Choice(slice(start, start + step), chances)
 
 
 class Walk:
@@ -95,7 +95,7 @@ class Walk:
         ):
             segment_code, context_code = divmod(viewer, len(context.names))
             chances = self._server.chances(segment.names[segment_code], context.names[context_code])
-            yield Choice(rows[among], segment_code, chances)
+            yield Choice(rows[among], chances)
 
     def _learn(self, rows: Ints) -> None:
         if len(rows) == 0:
@@ -152,7 +152,7 @@ def _check_length(traffic: Traffic, arms: int, subject: str) -> None:
 def _impression_spans(traffic: Traffic) -> tuple[Ints, Ints]:
     """For each row, the first and the last moment of its impression."""
     moment = np.arange(len(traffic)) if traffic.ts_us is None else traffic.ts_us
-    first = np.full(int(traffic.impression.max()) + 1, moment.max())
+    first = np.full(traffic.impressions, moment.max())
     last = np.full(len(first), moment.min())
     np.minimum.at(first, traffic.impression, moment)
     np.maximum.at(last, traffic.impression, moment)

@@ -1,0 +1,34 @@
+"""Reads as much of a log as judging some policies takes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import polars as pl
+
+from bandit_worker.logs.trials import only_experiment, read_log
+from bandit_worker.offline.evaluation.contenders import Contender
+from bandit_worker.settings import Settings
+
+_NEVER_USED = ("user", "session", "version")
+
+
+def read_traffic(
+    paths: Sequence[str | Path],
+    contenders: Sequence[Contender],
+    settings: Settings,
+    renames: Mapping[str, str] = {},
+    experiment: str | None = None,
+) -> pl.DataFrame:
+    learners = (contender for contender in contenders if contender.learns)
+    contextual = any(learner.settings(settings, "").defaults.contextual for learner in learners)
+    log = read_log(
+        paths,
+        renames,
+        settings.limits,
+        uses_propensity=lambda name: experiment in (None, name),
+        uses_context=lambda name: experiment in (None, name),
+        unused=_NEVER_USED if contextual else (*_NEVER_USED, "context"),
+    )
+    return log if experiment is None else only_experiment(log, experiment)
