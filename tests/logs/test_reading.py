@@ -159,6 +159,21 @@ def test_ids_that_parquet_has_numbered_are_checked_like_any_others(saved, stored
         read_log(saved(parquet(log)))
 
 
+def test_hashed_ids_are_equal_across_formats_and_types(saved):
+    contents = ["impression_id,arm,click\n7,a,1\n8,a,1\n,a,1"] + [
+        parquet(impression_id=ids, arm="a", click=1)
+        for ids in (
+            ["7", "8", ""],
+            [7.0, 8.0, None],
+            pl.Series([7, 8, None], dtype=pl.UInt64),
+            pl.Series(["7", "8", None], dtype=pl.Categorical),
+        )
+    ]
+    logs = [read_log(saved(content), forms={"impression_id": "hash"}) for content in contents]
+    ((seven, eight, empty),) = {tuple(log["impression_id"]) for log in logs}
+    assert seven != eight and empty is None
+
+
 def test_a_nul_is_found_far_down_a_long_file(saved):
     ids = [*map(str, range(70_000)), "a\0"]
     with pytest.raises(BanditError, match=r"row 70001: impression_id .* NUL"):
@@ -175,7 +190,9 @@ def test_a_nul_is_found_far_down_a_long_file(saved):
     ids=["csv", "json lines", "parquet"],
 )
 def test_an_unused_column_is_not_read_but_keeps_its_renamed_cells_from_others(saved, content):
-    log = read_log(saved(content), {"user": "segment"}, unused=["user", "version"])
+    log = read_log(
+        saved(content), {"user": "segment"}, forms={"user": "unread", "version": "unread"}
+    )
     assert log.rows() == [("default", "a", True)]
 
 

@@ -108,13 +108,6 @@ def flat_index(row: Ints, column: Ints, shape: tuple[int, ...]) -> Ints:
     return index
 
 
-def sums_at(index: Ints, values: Floats | float, size: int) -> Floats:
-    """As `np.bincount`, which first copies a narrow index to 64 bits."""
-    sums = np.zeros(size)
-    np.add.at(sums, index, values)
-    return sums
-
-
 def run_starts(values: Ints) -> Mask:
     """Which rows differ from the one before."""
     starts = np.ones(len(values), bool)

@@ -49,13 +49,25 @@ def _has_nul(cells: pl.Series) -> bool:
     return any(part.str.join("").str.contains("\0", literal=True).item() for part in parts)
 
 
-def repeating_ids(sheet: Sheet, name: str) -> pl.Series:
+def categorical_ids(sheet: Sheet, name: str) -> pl.Series:
     """Ids that the file has numbered, as Parquet does, are checked once each and not by row."""
     cells = sheet.frame[name]
     is_numbered = isinstance(cells.dtype, pl.Categorical)
     if is_numbered and not names_in(cells).cast(pl.String).str.contains("^$|\0").any():
         return cells
     return ids(sheet, name).cast(pl.Categorical)
+
+
+def hashed_ids(sheet: Sheet, name: str) -> pl.Series:
+    cells = sheet.frame[name]
+    if cells.dtype == pl.UInt64:  # by the scan of a Parquet file
+        return cells
+    return pl.select(hash_of(pl.lit(ids(sheet, name)))).to_series()
+
+
+def hash_of(id_: pl.Expr) -> pl.Expr:
+    text = id_.cast(pl.String)
+    return pl.when(text.str.len_bytes() > 0).then(text.hash())
 
 
 def numbers(sheet: Sheet, name: str) -> pl.Series:

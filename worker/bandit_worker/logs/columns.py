@@ -11,6 +11,12 @@ from typing import Literal
 from bandit_worker.errors import BanditError
 
 Kind = Literal["id", "text", "number", "integer", "time", "flag", "json"]
+Form = Literal[
+    "plain",
+    "categorical",  # for an id with few values
+    "hash",  # for an id that is only compared: 64 bits, which mean nothing outside this process
+    "unread",  # it may be renamed, so that no other column takes its cells
+]
 
 _MOST_NAMES_LISTED = 30
 
@@ -20,8 +26,7 @@ class Column:
     kind: Kind
     required: bool = True  # the file must have it, with a value in every row
     plural: str | None = None  # the name of a list of these, which must not be passed over
-    repeats: bool = False  # an id with few values, which is read as `pl.Categorical`
-    used: bool = True  # if not, it may be renamed, but its cells are neither read nor checked
+    form: Form = "plain"
 
 
 @dataclass(frozen=True)
@@ -40,7 +45,7 @@ class Wanted:
 
     @property
     def used(self) -> dict[str, Column]:
-        return {ours: column for ours, column in self.columns.items() if column.used}
+        return {ours: column for ours, column in self.columns.items() if column.form != "unread"}
 
     def count_in(self, header: Sequence[str]) -> int:
         expected = {_plain(self.renames.get(ours, ours)) for ours in self.columns}

@@ -19,9 +19,5 @@ def labels_of(texts: pl.Series) -> Labels:
 
 
 def names_in(categorical: pl.Series) -> pl.Series:
-    """Each value once, and no null. `unique` hashes every row, and costs twice as much."""
-    given = categorical.drop_nulls()
-    numbers = given.to_physical().to_numpy()
-    a_row_of = np.full(int(numbers.max(initial=0)) + 1, -1, np.int32)
-    a_row_of[numbers] = np.arange(len(numbers), dtype=np.int32)
-    return given.gather(a_row_of[a_row_of >= 0])
+    """As `unique`, which sets aside room for every row to differ."""
+    return categorical.gather(categorical.arg_unique())

@@ -14,7 +14,7 @@ import polars as pl
 
 from bandit_worker.errors import BanditError
 from bandit_worker.logs import cells
-from bandit_worker.logs.columns import Column, Kind, Wanted
+from bandit_worker.logs.columns import Column, Form, Kind, Wanted
 from bandit_worker.logs.delimited import read_delimited
 from bandit_worker.logs.json_lines import read_json_lines
 from bandit_worker.logs.sheet import Sheet
@@ -32,6 +32,7 @@ _READERS: dict[Kind, Callable[[Sheet, str], pl.Series]] = {
     "flag": cells.flags,
     "json": cells.json_texts,
 }
+_ID_READERS = {"categorical": cells.categorical_ids, "hash": cells.hashed_ids}
 
 
 def read_table(
@@ -64,7 +65,7 @@ def read_sheet(
 
 
 def _read_column(sheet: Sheet, name: str, column: Column) -> pl.Series:
-    read = cells.repeating_ids if column.repeats else _READERS[column.kind]
+    read = _ID_READERS.get(column.form, _READERS[column.kind])
     try:
         return read(sheet, name)
     except pl.exceptions.PolarsError:
@@ -113,10 +114,19 @@ def _read_text(data: bytes, wanted: Wanted) -> Sheet:
 def _read_parquet(source: Path | bytes, wanted: Wanted) -> Sheet:
     rows = pl.scan_parquet(source, glob=False, hive_partitioning=False)
     stored = rows.collect_schema()
-    columns = {}
-    for ours, place in wanted.locate(stored.names()).items():
-        columns[ours] = pl.nth(place)
-        if wanted.columns[ours].repeats and stored.dtypes()[place] in (pl.String, pl.Categorical):
-            # Within the scan this costs nothing, since polars keeps the file's own dictionary.
-            columns[ours] = columns[ours].cast(pl.Categorical)
-    return Sheet(wanted.path, rows.select(**columns).collect(), lambda row: f"row {row + 1}")
+    columns = {
+        ours: _scanned(pl.nth(place), stored.dtypes()[place], wanted.columns[ours].form)
+        for ours, place in wanted.locate(stored.names()).items()
+    }
+    frame = rows.select(**columns).collect(engine="streaming")
+    return Sheet(wanted.path, frame, lambda row: f"row {row + 1}")
+
+
+def _scanned(column: pl.Expr, stored: pl.DataType, form: Form) -> pl.Expr:
+    """Ids take their form within the scan, so that their text is never in memory whole."""
+    is_text = stored in (pl.String, pl.Categorical)
+    if form == "categorical" and is_text:
+        return column.cast(pl.Categorical)
+    if form == "hash" and (is_text or stored.is_integer()):
+        return cells.hash_of(column)
+    return column

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,23 +13,24 @@ from bandit_worker.events.context import Context
 from bandit_worker.events.evidence import HOLDOUT_POLICY, PAUSED_POLICY
 from bandit_worker.events.messages import DEFAULT_EXPERIMENT
 from bandit_worker.logs.cells import refuse_json
+from bandit_worker.logs.columns import Form
 from bandit_worker.logs.sheet import Sheet
 from bandit_worker.logs.table import Column, read_sheet
 from bandit_worker.settings.sections import LimitSettings
 
 COLUMNS = {
-    "experiment": Column("id", required=False, repeats=True),
-    "arm": Column("id", plural="arms", repeats=True),
+    "experiment": Column("id", required=False, form="categorical"),
+    "arm": Column("id", plural="arms", form="categorical"),
     "click": Column("flag"),
     "impression_id": Column("id", required=False),
     "ts": Column("time", required=False),
     "position": Column("integer", required=False, plural="positions"),
     "propensity": Column("number", required=False, plural="propensities"),
-    "segment": Column("id", required=False, repeats=True),
+    "segment": Column("id", required=False, form="categorical"),
     "user": Column("id", required=False),
     "session": Column("id", required=False),
     "context": Column("json", required=False),
-    "policy": Column("id", required=False, repeats=True),
+    "policy": Column("id", required=False, form="categorical"),
     "version": Column("integer", required=False),
 }
 
@@ -45,15 +46,15 @@ def read_log(
     uses_propensity: Callable[[str], bool] = lambda experiment: False,
     uses_context: Callable[[str], bool] = lambda experiment: False,
     refuses_reused_ids: bool = False,
-    unused: Collection[str] = (),
+    forms: Mapping[str, Form] = {},
 ) -> pl.DataFrame:
     """The files' rows in order: experiment, arm, click and whichever other `COLUMNS` they fill.
 
     Those others may hold nulls, apart from `ts`. As in the worker, a trial is not refused for a
-    propensity or a context unless the caller says that its experiment uses them. Optional
-    columns that are named as `unused` are not read at all.
+    propensity or a context unless the caller says that its experiment uses them. A caller that
+    needs less of some columns names other `forms` for them.
     """
-    columns = COLUMNS | {name: replace(COLUMNS[name], used=False) for name in unused}
+    columns = COLUMNS | {name: replace(COLUMNS[name], form=form) for name, form in forms.items()}
     logs, undated = [], None
     for path in [paths] if isinstance(paths, str | Path) else paths:
         sheet = read_sheet(path, columns, renames)
@@ -96,11 +97,12 @@ def _with_experiment(sheet: Sheet) -> Sheet:
 
 def _check_trials(sheet: Sheet, limits: LimitSettings) -> None:
     log = sheet.frame
-    for name in log.columns:
-        if COLUMNS[name].kind == "id":
-            ids = log[name].cat if COLUMNS[name].repeats else log[name].str
-            too_long = ids.len_bytes() > limits.id_bytes
-            sheet.refuse(name, too_long, f"is over limits.id_bytes ({limits.id_bytes})")
+    for ids in log.select(pl.col(pl.String, pl.Categorical)):
+        if COLUMNS[ids.name].kind == "id":
+            too_long = (
+                ids.str if ids.dtype == pl.String else ids.cat
+            ).len_bytes() > limits.id_bytes
+            sheet.refuse(ids.name, too_long, f"is over limits.id_bytes ({limits.id_bytes})")
     if "ts" in log:
         sheet.refuse("ts", log["ts"].is_null(), "is empty, though other rows have one")
     if "position" in log:

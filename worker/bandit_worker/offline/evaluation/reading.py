@@ -7,11 +7,17 @@ from pathlib import Path
 
 import polars as pl
 
+from bandit_worker.logs.columns import Form
 from bandit_worker.logs.trials import only_experiment, read_log
 from bandit_worker.offline.evaluation.contenders import Contender
 from bandit_worker.settings import Settings
 
-_NEVER_USED = ("user", "session", "version")
+_FORMS: dict[str, Form] = {
+    "impression_id": "hash",
+    "user": "unread",
+    "session": "unread",
+    "version": "unread",
+}
 
 
 def read_traffic(
@@ -29,6 +35,6 @@ def read_traffic(
         settings.limits,
         uses_propensity=lambda name: experiment in (None, name),
         uses_context=lambda name: experiment in (None, name),
-        unused=_NEVER_USED if contextual else (*_NEVER_USED, "context"),
+        forms=_FORMS | {"context": "plain" if contextual else "unread"},
     )
     return log if experiment is None else only_experiment(log, experiment)

@@ -5,14 +5,12 @@ It is cross-fitted: a trial is judged by a model of the other folds, which never
 
 from __future__ import annotations
 
-from math import prod
-
 import numpy as np
 
-from bandit_worker.arrays import Floats, Ints, Rows, flat_index, sums_at
+from bandit_worker.arrays import Floats, Ints, Rows, flat_index
 from bandit_worker.offline.evaluation.traffic import MOST_PLACEMENTS, Traffic
 
-_FOLDS = 4  # a power of two
+_FOLDS = 4
 _PRIOR_CLICKS = 3.0  # a lift stays near 1 until it rests on more clicks than this
 _ROUNDS = 5
 
@@ -20,7 +18,7 @@ _ROUNDS = 5
 class RewardModel:
     def __init__(self, traffic: Traffic) -> None:
         self._traffic = traffic
-        self._fold: Ints = traffic.lot.astype(np.uint8) & (_FOLDS - 1)
+        self._fold: Ints = (traffic.impressions.lot.astype(np.uint8) % _FOLDS)[traffic.impression]
         _, slots, arms = shape = (_FOLDS, traffic.slots, len(traffic.arm.names))
         self._fold_and_slot = flat_index(self._fold, traffic.slot, (_FOLDS, slots))
         cell = flat_index(self._fold_and_slot, traffic.arm.codes, (_FOLDS * slots, arms))
@@ -89,4 +87,7 @@ def _other_folds(by_fold: Floats) -> Floats:
 
 
 def _sums(shape: tuple[int, ...], cell: Ints, values: Floats | float = 1.0) -> Floats:
-    return sums_at(cell, values, prod(shape)).reshape(shape)
+    """As `np.bincount`, which would first copy a narrow index to 64 bits."""
+    sums = np.zeros(shape)
+    np.add.at(sums.ravel(), cell, values)
+    return sums

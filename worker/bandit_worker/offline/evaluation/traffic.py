@@ -9,13 +9,19 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from bandit_worker.arrays import Floats, Hashes, Ints, Labels, Mask, flat_index, run_starts, sums_at
+from bandit_worker.arrays import Floats, Hashes, Ints, Labels, Mask, Table, flat_index, run_starts
 from bandit_worker.errors import BanditError
 from bandit_worker.logs.labels import labels_of
 
 MOST_PLACEMENTS = 10_000_000  # slots x arms, for each of which a policy states a chance
 
 _ROUNDING = 0.05  # how far a propensity such as 0.33 may be from the one that it stands for
+
+
+@dataclass(frozen=True)
+class Impressions(Table):
+    lot: Hashes  # as good as random
+    trials: Ints
 
 
 @dataclass(frozen=True)
@@ -26,8 +32,8 @@ class Traffic:
     slot: Ints  # from 0
     click: Mask
     propensity: Floats
-    impression: Ints  # numbered from 0; a row without an id is an impression of its own
-    lot: Hashes  # as good as random, and the same throughout an impression
+    impression: Ints  # into `impressions`; a row without an id is an impression of its own
+    impressions: Impressions
     segment: Labels
     context: pl.Series | None
     ts: pl.Series | None
@@ -44,14 +50,6 @@ class Traffic:
         return None if self.ts is None else self.ts.dt.epoch("us").to_numpy()
 
     @cached_property
-    def impressions(self) -> int:
-        return int(self.impression.max()) + 1
-
-    @cached_property
-    def list_lengths(self) -> Floats:
-        return sums_at(self.impression, 1.0, self.impressions)
-
-    @cached_property
     def is_uniform(self) -> bool:
         """Whether every logged arm had the same chance in every slot."""
         lowest, highest = self.propensity.min(), self.propensity.max()
@@ -62,8 +60,8 @@ class Traffic:
 def traffic_of(log: pl.DataFrame, candidates: Sequence[str], mentioned: Sequence[str]) -> Traffic:
     """`log` holds one experiment. Without `candidates`, they are the arms in it."""
     arm = labels_of(log["arm"])
-    lot, impression = _impressions(log)
-    if _has_repeats(flat_index(impression, arm.codes, (len(log), len(arm.names)))):
+    impression, impressions = _impressions(log)
+    if _has_repeats(flat_index(impression, arm.codes, (len(impressions), len(arm.names)))):
         return traffic_of(_each_trial_once(log, impression), candidates, mentioned)
 
     names = list(dict.fromkeys([*arm.names, *candidates, *mentioned]))
@@ -83,25 +81,28 @@ def traffic_of(log: pl.DataFrame, candidates: Sequence[str], mentioned: Sequence
         click=log["click"].to_numpy(),
         propensity=log["propensity"].to_numpy(),
         impression=impression,
-        lot=lot,
+        impressions=impressions,
         segment=labels_of(log["segment"]) if "segment" in log else Labels.blank(len(log)),
         context=log.get_column("context", default=None),
         ts=log.get_column("ts", default=None),
     )
 
 
-def _impressions(log: pl.DataFrame) -> tuple[Hashes, Ints]:
+def _impressions(log: pl.DataFrame) -> tuple[Ints, Impressions]:
+    """Each row's impression, and the impressions."""
     if "impression_id" not in log:
         rows = pl.int_range(len(log), eager=True)
-        return log.get_column("ts", default=rows).hash().to_numpy(), rows.to_numpy()
+        lot = log.get_column("ts", default=rows).hash().to_numpy()
+        return rows.to_numpy(), Impressions(lot, np.ones(len(log), int))
     ids = log["impression_id"]
-    hashes = ids.hash()
-    if ids.has_nulls():
-        hashes = hashes.zip_with(ids.is_not_null(), pl.int_range(len(log), eager=True).hash())
-    lot = hashes.to_numpy()
-    if _has_repeats(lot.compress(run_starts(lot))):
-        return lot, np.unique(lot, return_inverse=True)[1]
-    return lot, hashes.rle_id().to_numpy()  # the usual case, and several times faster
+    hashes = ids if ids.dtype == pl.UInt64 else ids.hash().set(ids.is_null(), None)
+    if hashes.has_nulls():
+        hashes = hashes.fill_null(pl.int_range(len(log), eager=True).hash())
+    trials, lot = (column.to_numpy() for column in hashes.rle().struct.unnest())
+    if not _has_repeats(lot.copy()):  # the usual case, and several times faster
+        return np.arange(len(lot), dtype=np.uint32).repeat(trials), Impressions(lot, trials)
+    lot, impression, trials = np.unique(hashes, return_inverse=True, return_counts=True)
+    return impression, Impressions(lot, trials)
 
 
 def _has_repeats(keys: Ints) -> bool:

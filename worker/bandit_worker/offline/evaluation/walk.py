@@ -152,7 +152,7 @@ def _check_length(traffic: Traffic, arms: int, subject: str) -> None:
 def _impression_spans(traffic: Traffic) -> tuple[Ints, Ints]:
     """For each row, the first and the last moment of its impression."""
     moment = np.arange(len(traffic)) if traffic.ts_us is None else traffic.ts_us
-    first = np.full(traffic.impressions, moment.max())
+    first = np.full(len(traffic.impressions), moment.max())
     last = np.full(len(first), moment.min())
     np.minimum.at(first, traffic.impression, moment)
     np.maximum.at(last, traffic.impression, moment)
@@ -161,7 +161,7 @@ def _impression_spans(traffic: Traffic) -> tuple[Ints, Ints]:
 
 def _steps(traffic: Traffic, begins: Ints, refreshes: int) -> list[Ints]:
     """The rows in time order, cut between moments: finely at first, when each trial tells most."""
-    order = np.lexsort((traffic.slot, traffic.lot, begins))
+    order = np.lexsort((traffic.slot, traffic.impressions.lot[traffic.impression], begins))
     in_order = begins[order]
     shares = np.linspace(0, 1, min(refreshes, len(order)), endpoint=False) ** 2
     cuts = (shares * len(order)).astype(int)

@@ -26,8 +26,8 @@ class Outcome:
 
 
 def weigh(choices: Iterable[Choice], traffic: Traffic, rewards: RewardModel) -> Outcome:
-    figures = np.zeros((len(Figure), traffic.impressions))
-    figures[Figure.TRIALS] = traffic.list_lengths
+    figures = np.zeros((len(Figure), len(traffic.impressions)))
+    figures[Figure.TRIALS] = traffic.impressions.trials
     squared_weights = 0.0
     chosen: Floats = np.zeros(rewards.ever_shown.shape)
     for rows, chances in choices:
@@ -47,8 +47,8 @@ def weigh(choices: Iterable[Choice], traffic: Traffic, rewards: RewardModel) -> 
 
 def plain_counts(traffic: Traffic) -> Moments:
     """The log as it was served: its trials and its clicks."""
-    figures = np.zeros((2, traffic.impressions))
-    figures[Figure.TRIALS] = traffic.list_lengths
+    figures = np.zeros((2, len(traffic.impressions)))
+    figures[Figure.TRIALS] = traffic.impressions.trials
     np.add.at(figures[Figure.CLICKS], traffic.impression.compress(traffic.click), 1.0)
     return Moments.of(figures)
 
