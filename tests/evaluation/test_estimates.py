@@ -82,11 +82,33 @@ def test_the_same_arms_in_another_order_earn_another_rate():
     assert [each.best for each in policies.values()] == [True, False]
 
 
-@pytest.mark.parametrize("position", [pl.col("position") + 1, pl.col("position") * 10 + 10, None])
+@pytest.mark.parametrize(
+    "position", [pl.col("position") + 1, pl.col("position") + 2, pl.col("position") * 10 + 10, None]
+)
 def test_slots_may_count_from_one_have_gaps_or_follow_the_rows(position):
     log = slates_of(500)
     other = log.drop("position") if position is None else log.with_columns(position)
     assert judge(other, "fixed:a,c") == judge(log, "fixed:a,c")
+
+
+@pytest.mark.parametrize(("first", "is_noted"), [(0, False), (1, False), (2, True)])
+def test_positions_that_are_never_filled_are_noted(first, is_noted):
+    log = slates_of(500).with_columns(pl.col("position") + first)
+    assert any("never filled" in note for note in evaluation_of(log, "random").notes) == is_noted
+
+
+@pytest.mark.parametrize("from_zero", [1, 1500])
+def test_lists_that_are_numbered_in_two_ways_judge_no_order(from_zero):
+    from_one = pl.col("impression_id").cast(int) >= from_zero
+    log = slates_of().with_columns(pl.col("position") + from_one)
+    random, *orders = evaluation_of(log, "random", "fixed:a,b,c", "thompson").policies.values()
+    assert random.reliable
+    assert all(f"position 0 only {from_zero:,}, so" in order.reason for order in orders)
+
+
+def test_lists_of_many_lengths_are_not_taken_for_misnumbered():
+    short = (pl.col("position") == 1) & (pl.col("impression_id").cast(int) % 3 > 0)
+    assert judge(slates_of().filter(~short), "fixed:a,c").reliable
 
 
 def test_a_repeated_trial_counts_once_and_keeps_its_click():
@@ -160,6 +182,14 @@ def test_support_that_some_versions_lacked_is_noticed_and_widens_the_interval():
     assert judgement.effective_sample_size > 900
     assert re.search(r"no chance, or next to none, to about (4[89]|5[012])%", judgement.reason)
     assert judgement.ips.value < 0.25 and judgement.ips.high > 0.38
+
+
+@pytest.mark.parametrize(("policy", "observed"), [("fixed:new,b", 0.2 / 10), ("fixed:b,new", 0.2)])
+def test_an_arm_never_shown_may_earn_from_nothing_to_the_best_rate_of_its_slot(policy, observed):
+    best = 0.4 if policy == "fixed:new,b" else 0.4 / 10
+    for estimate in judge(slates_of(20_000, seen=(1, 0.1)), policy).estimates().values():
+        assert holds(estimate, observed / 2) and holds(estimate, (observed + best) / 2)
+        assert estimate.low > observed / 2 - 0.02
 
 
 def test_a_policy_with_nothing_in_common_with_the_log_could_earn_anything():

@@ -10,7 +10,7 @@ from bandit_worker.offline.evaluation.traffic import traffic_of
 from bandit_worker.offline.evaluation.walk import Pace, Walk
 from bandit_worker.settings import Settings
 from bandit_worker.settings.loading import validate_settings
-from tests.evaluation.logs import judge, log_of, slates_of, times
+from tests.evaluation.logs import evaluation_of, judge, log_of, slates_of, times
 
 LEARNERS = ["thompson", "epsilon-greedy", "explore-first:explore_trials=400", "ucb1", "ucb2"]
 
@@ -61,6 +61,23 @@ def test_a_policy_does_not_get_the_logs_exploration_for_nothing():
     assert judgement.learned_from < 0.3 * 4000
 
 
+def test_a_policy_that_the_log_held_back_is_not_called_worse():
+    judgement = judge(log_of(8000, (0.85, 0.05, 0.05, 0.05)), "epsilon-greedy:epsilon=1")
+    assert judgement.dr.high < 0.3 and judgement.verdict == "cannot tell"
+    assert "could learn from only" in judgement.reason
+
+
+def test_no_winner_is_named_over_a_policy_that_the_log_held_back():
+    evaluation = evaluation_of(log_of(20_000), "fixed:a", "epsilon-greedy:epsilon=0.6")
+    fixed, learner = evaluation.policies.values()
+    assert learner.reliable and learner.dr.high < fixed.dr.low and not fixed.best
+    assert "so live it may earn more" in evaluation.notes[0]
+
+
+def test_a_policy_that_was_held_back_may_still_win():
+    assert evaluation_of(log_of(8000), "thompson", "random").policies["thompson"].best
+
+
 def test_a_log_of_one_moment_cannot_judge_learning():
     judgement = judge(log_of().with_columns(pl.col("ts").first()), "thompson")
     assert judgement.reason == "the policy had no earlier trials to learn from"
@@ -100,6 +117,7 @@ def test_parameters_come_from_the_name_and_then_from_the_experiments_settings():
         ("thomson", "choose from thompson"),
         ("fixed:a,a", "each arm once"),
         ("ucb1:epsilon=0.1", "epsilon is a setting of epsilon-greedy"),
+        ("epsilon-greedy:epsilon=2", "setting epsilon: .* less than or equal to 1"),
         ("thompson:speed=2", "unknown setting speed"),
         ("epsilon-greedy:0.1", "as in epsilon-greedy:epsilon=0.2"),
     ],

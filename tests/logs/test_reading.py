@@ -1,6 +1,7 @@
 import gzip
 import io
 import json
+import uuid
 from datetime import UTC, date, datetime
 
 import polars as pl
@@ -172,6 +173,19 @@ def test_hashed_ids_are_equal_across_formats_and_types(saved):
     logs = [read_log(saved(content), forms={"impression_id": "hash"}) for content in contents]
     ((seven, eight, empty),) = {tuple(log["impression_id"]) for log in logs}
     assert seven != eight and empty is None
+
+
+def test_a_binary_uuid_is_the_id_that_its_text_is(saved):
+    ids = [uuid.uuid5(uuid.NAMESPACE_OID, "a"), uuid.UUID(int=1)]
+    content = parquet(impression_id=[id_.bytes for id_ in ids], arm=b"sixteen-letters!", click=1)
+    log = read_log(saved(content))
+    assert log.select("impression_id", "arm").rows() == [(str(i), "sixteen-letters!") for i in ids]
+
+
+def test_a_file_that_is_given_twice_is_read_once(saved):
+    first, other = saved("arm,click\na,1\na,1", "1"), saved("arm,click\na,0\na,1", "2")
+    copy = saved(parquet(arm=["a", "a"], click=1), "3")
+    assert read_log([first, other, first, copy])["click"].to_list() == [True, True, False, True]
 
 
 def test_a_nul_is_found_far_down_a_long_file(saved):

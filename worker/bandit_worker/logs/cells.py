@@ -14,6 +14,8 @@ _FLAGS = {
 }
 _DECIMAL_COMMA = r"^[+-]?\d*,\d+([eE][+-]?\d+)?$"
 _PERHAPS_THOUSANDS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
+_UUID_PARTS = r"^(.{8})(.{4})(.{4})(.{4})"
+_UUIDS_LOOKED_AT = 10
 _CELLS_JOINED = 65_536
 
 
@@ -37,10 +39,19 @@ def ids(sheet: Sheet, name: str) -> pl.Series:
         inexact = (cells != cells.floor()) | (cells.abs() >= exact_below)
         sheet.refuse(name, inexact, "is no exact whole number: save the ids as text or integers")
         return cells.cast(pl.Int64).cast(pl.String)
+    if cells.dtype == pl.Binary and _are_uuids(cells):
+        return cells.bin.encode("hex").str.replace(_UUID_PARTS, "$1-$2-$3-$4-")
     cells = texts(sheet, name)
     if _has_nul(cells):
         sheet.refuse(name, cells.str.contains("\0"), "holds a NUL or a broken character")
     return cells
+
+
+def _are_uuids(cells: pl.Series) -> bool:
+    """Parquet holds a UUID as 16 bytes. So it may a name, but those are printable."""
+    first = cells.drop_nulls().head(_UUIDS_LOOKED_AT)
+    is_text = all(cell.decode(errors="surrogateescape").isprintable() for cell in first)
+    return not is_text and (cells.bin.size() == 16).all()
 
 
 def _has_nul(cells: pl.Series) -> bool:

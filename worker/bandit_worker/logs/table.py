@@ -52,9 +52,12 @@ def read_sheet(
     wanted = Wanted(Path(path), columns, renames)
     try:
         sheet = _read_cells(wanted)
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+    except pl.exceptions.PolarsError as error:
         cause = str(error).partition("\n")[0]
         raise BanditError(f"{path} is damaged or cut short: {cause}") from None
+    except pl.exceptions.PanicException as error:
+        cause = str(error).partition("\n")[0]
+        raise BanditError(f"{path} has a type that polars lacks, or is damaged: {cause}") from None
     read = {name: _read_column(sheet, name, columns[name]) for name in sheet.frame.columns}
     for name, values in list(read.items()):
         if columns[name].required:

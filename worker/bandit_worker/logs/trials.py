@@ -67,7 +67,7 @@ def read_log(
         if "ts" not in sheet.frame and len(sheet.frame):
             undated = path
         logs.append(sheet.frame)
-    log = pl.concat([log for log in logs if len(log)] or logs, how="diagonal")
+    log = pl.concat(_without_copies([log for log in logs if len(log)] or logs), how="diagonal")
     if undated and "ts" in log:
         raise BanditError(f"{undated} has no ts, so it cannot be put in order with the other files")
     return log.select(name for name in COLUMNS if name in log)
@@ -86,6 +86,14 @@ def in_callers_order(log: pl.DataFrame) -> pl.Series:
     if "policy" not in log:
         return pl.repeat(False, len(log), eager=True)
     return log["policy"].is_in([HOLDOUT_POLICY, PAUSED_POLICY]).fill_null(False)
+
+
+def _without_copies(logs: list[pl.DataFrame]) -> list[pl.DataFrame]:
+    """A file that was given twice counts once, even without ids to tell its rows for repeats."""
+    if len(logs) == 1:
+        return logs
+    by_content = {(*log.columns, len(log), log.hash_rows().sum()): log for log in logs}
+    return list(by_content.values())
 
 
 def _with_experiment(sheet: Sheet) -> Sheet:

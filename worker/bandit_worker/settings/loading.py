@@ -15,6 +15,7 @@ from bandit_worker.errors import BanditError
 from bandit_worker.settings.sections import Settings
 
 _PREFIX = "BANDIT_"
+_UNION_MEMBER = re.compile(r"\[|^constrained-")  # pydantic adds the type that it tried to the key
 # Every pod gets these for a service whose name starts with "bandit".
 _SET_BY_KUBERNETES = re.compile(r"(?!.*__).*_(SERVICE_HOST|SERVICE_PORT.*|PORT|PORT_\d+_.*)")
 
@@ -32,7 +33,7 @@ def validate_settings(values: Mapping[str, Any]) -> Settings:
         return Settings.model_validate(values)
     except ValidationError as error:
         first = error.errors()[0]
-        key = ".".join(str(part) for part in first["loc"] if "[" not in str(part))
+        key = ".".join(part for part in map(str, first["loc"]) if not _UNION_MEMBER.search(part))
         if first["type"] == "extra_forbidden":
             raise BanditError(f"unknown setting {key}") from None
         raise BanditError(f"setting {key}: {first['msg'].removeprefix('Value error, ')}") from None

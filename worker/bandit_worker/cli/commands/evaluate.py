@@ -75,7 +75,7 @@ def evaluate(
             log, contenders, settings, candidates=read_arms(candidates), pace=pace
         )
     for note in evaluation.notes:
-        print(note, file=sys.stderr)
+        print(printable(note), file=sys.stderr)
     if json:
         print_json(_by_policy(evaluation))
     else:

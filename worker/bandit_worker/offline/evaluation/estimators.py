@@ -28,14 +28,14 @@ class Sample:
 
     moments: Moments
     squared_weights: float  # of trials
-    best_rate: float  # of any arm in the log
+    unobserved_clicks: float  # if the weight that is lacking earned each slot's best rate
 
     @classmethod
     def pooled(cls, samples: list[Sample]) -> Sample:
         return cls(
             Moments.pooled([sample.moments for sample in samples]),
             sum(sample.squared_weights for sample in samples),
-            max(sample.best_rate for sample in samples),
+            sum(sample.unobserved_clicks for sample in samples),
         )
 
     @property
@@ -49,29 +49,29 @@ class Sample:
         return self.moments.ratio(Figure.WEIGHT, Figure.TRIALS)
 
     def ips(self) -> Estimate:
-        value, error = self.moments.ratio(Figure.CLICKS, Figure.TRIALS)
-        return self._estimate(value, error, assumed_rate=0.0)
+        return self._estimate(*self.moments.ratio(Figure.CLICKS, Figure.TRIALS))
 
     def snips(self) -> Estimate:
-        value, error = self.moments.ratio(Figure.CLICKS, Figure.WEIGHT)
-        return self._estimate(value, error, assumed_rate=value)
+        return self._estimate(*self.moments.ratio(Figure.CLICKS, Figure.WEIGHT))
 
     def doubly_robust(self) -> Estimate:
         value, error = self.moments.ratio(Figure.DOUBLY_ROBUST, Figure.TRIALS)
-        value = min(max(value, 0.0), 1.0)
-        return self._estimate(value, error, assumed_rate=value)
+        return self._estimate(min(max(value, 0.0), 1.0), error)
 
-    def _estimate(self, value: float, error: float, assumed_rate: float) -> Estimate:
+    def _estimate(self, value: float, error: float) -> Estimate:
         """Weights that fall short of 1 leave a share of the policy's choices unobserved.
 
-        The estimate counts those at `assumed_rate`, and the interval at any up to the best arm's.
+        IPS credits those with nothing, so what another estimate has over IPS is assumed. The
+        interval lets them earn anything from nothing up to the best arm's rate in their slot.
         """
         if not self.effective_size:
             return Estimate(value, 0.0, 1.0)
         low, high = _bounds(value, error, 1 / self.effective_size)
-        unobserved = max(1 - self.mean_weight[0], 0.0)
-        low -= unobserved * assumed_rate
-        high += unobserved * max(self.best_rate - assumed_rate, 0.0)
+        if self.mean_weight[0] < 1:
+            trials = self.moments.total(Figure.TRIALS)
+            assumed = max(value - self.moments.total(Figure.CLICKS) / trials, 0.0)
+            low -= assumed
+            high += max(self.unobserved_clicks / trials - assumed, 0.0)
         return Estimate(value, max(low, 0.0), max(min(high, 1.0), value))
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass, replace
 
 import polars as pl
@@ -69,9 +69,14 @@ def evaluate(
         contender.name: _judge(contender, experiments, logged, settings, pace)
         for contender in contenders
     }
-    notes = _notes(log, len(sampled), traffics, any(each.learns for each in contenders))
     trials, clicks = int(counts.total(Figure.TRIALS)), int(counts.total(Figure.CLICKS))
-    return Evaluation(logged, trials, clicks, _with_best(policies), notes)
+    held_back = _held_back(policies, trials)
+    notes = _notes(log, len(sampled), traffics, any(each.learns for each in contenders))
+    notes += [
+        f"{name} could learn from {share:.0%} of the trials, so live it may earn more."
+        for name, share in held_back.items()
+    ]
+    return Evaluation(logged, trials, clicks, _with_best(policies, held_back.keys()), notes)
 
 
 class _Experiment:
@@ -109,10 +114,14 @@ def _judge(
     never_shown = sum(outcome.never_shown for outcome in outcomes) / trials
     example = max(outcomes, key=lambda outcome: outcome.never_shown).example
     reasons = verdicts.doubts(sample, logged.value, never_shown, example)
-    learned_from = sum(outcome.learned_from for outcome in outcomes)
-    if contender.learns and not learned_from:
-        reasons.append("the policy had no earlier trials to learn from")
+    if contender.policy != "random":
+        doubts = (verdicts.doubts_of_positions(each.traffic) for each in experiments)
+        reasons += next(filter(None, doubts), [])
     dr = sample.doubly_robust()
+    verdict = verdicts.verdict(dr, logged)
+    learned_from = sum(outcome.learned_from for outcome in outcomes)
+    if contender.learns:
+        reasons += verdicts.doubts_of_learning(learned_from / trials, verdict)
     return Judgement(
         ips=sample.ips(),
         snips=sample.snips(),
@@ -120,17 +129,27 @@ def _judge(
         replay=samples[-1].snips() if replays else None,
         effective_sample_size=sample.effective_size,
         reliable=not reasons,
-        verdict=verdicts.CANNOT_TELL if reasons else verdicts.verdict(dr, logged),
+        verdict=verdicts.CANNOT_TELL if reasons else verdict,
         reason="; ".join(reasons) or None,
         learned_from=learned_from if contender.learns else None,
     )
 
 
-def _with_best(policies: dict[str, Judgement]) -> dict[str, Judgement]:
+def _held_back(policies: dict[str, Judgement], trials: int) -> dict[str, float]:
+    """The policies that learned from too few of the trials to show their best, and that share."""
+    return {
+        name: judgement.learned_from / trials
+        for name, judgement in policies.items()
+        if judgement.learned_from and verdicts.is_held_back(judgement.learned_from / trials)
+    }
+
+
+def _with_best(policies: dict[str, Judgement], held_back: Set[str]) -> dict[str, Judgement]:
     name, leader = max(policies.items(), key=lambda entry: entry[1].dr.value)
     others = [judgement for judgement in policies.values() if judgement is not leader]
     is_clear = all(other.reliable and other.dr.high < leader.dr.low for other in others)
-    return policies | {name: replace(leader, best=is_clear and leader.verdict == verdicts.BETTER)}
+    is_best = is_clear and leader.verdict == verdicts.BETTER and held_back <= {name}
+    return policies | {name: replace(leader, best=is_best)}
 
 
 def _sampled_rows(log: pl.DataFrame) -> pl.DataFrame:
@@ -150,13 +169,17 @@ def _by_experiment(log: pl.DataFrame) -> list[pl.DataFrame]:
 
 def _notes(log: pl.DataFrame, sampled: int, traffics: list[Traffic], learns: bool) -> list[str]:
     repeats, experiments = sampled - sum(map(len, traffics)), len(traffics)
+    lacks_positions = "position" not in log or log["position"].has_nulls()
     notes = {
         f"Rows left out as held out or paused: {len(log) - sampled:,}.": len(log) > sampled,
         f"Rows left out as repeats of a trial: {repeats:,}.": repeats > 0,
         f"The figures pool {experiments:,} experiments; --experiment picks one.": experiments > 1,
         "The log has no ts, so policies learned in the file's order.": learns and "ts" not in log,
-        "The log has no position, so an impression's rows were taken to be in display order.": (
-            "position" not in log and any(traffic.slots > 1 for traffic in traffics)
+        "Rows without a position were taken to be in display order.": (
+            lacks_positions and any(traffic.slots > 1 for traffic in traffics)
+        ),
+        "Some positions are never filled, so a policy's choices went to the others in order.": any(
+            traffic.skips_positions for traffic in traffics
         ),
     }
     return [note for note, applies in notes.items() if applies]

@@ -31,8 +31,8 @@ class RewardModel:
         # segments x folds x arms
         self._lift = self._segment_lifts(arm_lift) if self._by_segment else arm_lift[None]
 
-        mean_rate = np.sum(self._slot_rate * shown.sum(axis=2).mean(axis=0)) / len(traffic)
-        self.best_rate = min(1.0, float(mean_rate * self._lift.mean(axis=1).max()))
+        best_lift = self._lift.mean(axis=1).max()
+        self.best_rates: Floats = np.minimum(self._slot_rate.mean(axis=0) * best_lift, 1)  # by slot
 
     def predicted(self, rows: Rows) -> Floats:
         """The click rate of what was shown."""

@@ -9,7 +9,17 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from bandit_worker.arrays import Floats, Hashes, Ints, Labels, Mask, Table, flat_index, run_starts
+from bandit_worker.arrays import (
+    Floats,
+    Hashes,
+    Ints,
+    Labels,
+    Mask,
+    Table,
+    distinct,
+    flat_index,
+    run_starts,
+)
 from bandit_worker.errors import BanditError
 from bandit_worker.logs.labels import labels_of
 
@@ -29,7 +39,8 @@ class Traffic:
     experiment: str
     arm: Labels  # its names are the logged arms, sorted, and then any others that were asked about
     candidates: Ints  # into `arm.names`
-    slot: Ints  # from 0
+    positions: Ints  # those in the log, ascending; a policy fills them with its choices in order
+    slot: Ints  # into `positions`
     click: Mask
     propensity: Floats
     impression: Ints  # into `impressions`; a row without an id is an impression of its own
@@ -41,9 +52,14 @@ class Traffic:
     def __len__(self) -> int:
         return len(self.click)
 
-    @cached_property
+    @property
     def slots(self) -> int:
-        return int(self.slot.max()) + 1
+        return len(self.positions)
+
+    @property
+    def skips_positions(self) -> bool:
+        first = min(self.positions[0], 1)
+        return bool(self.positions[-1] >= first + self.slots)
 
     @cached_property
     def ts_us(self) -> Ints | None:
@@ -66,17 +82,18 @@ def traffic_of(log: pl.DataFrame, candidates: Sequence[str], mentioned: Sequence
 
     names = list(dict.fromkeys([*arm.names, *candidates, *mentioned]))
     code_of = {name: code for code, name in enumerate(names)}
-    slot = _slots(log, impression, len(arm.names))
-    slots = int(slot.max()) + 1
-    if slots * len(names) > MOST_PLACEMENTS:
+    position = _positions(log, impression)
+    positions, slot = distinct(position, int(position.max()) + 1)
+    if len(positions) * len(names) > MOST_PLACEMENTS:
         raise BanditError(
-            f"{len(names):,} arms in {slots:,} slots is over the limit of "
+            f"{len(names):,} arms in {len(positions):,} slots is over the limit of "
             f"{MOST_PLACEMENTS:,} placements"
         )
     return Traffic(
         experiment=log["experiment"][0],
         arm=Labels(names, arm.codes),
         candidates=np.unique([code_of[name] for name in candidates or arm.names]),
+        positions=positions,
         slot=slot,
         click=log["click"].to_numpy(),
         propensity=log["propensity"].to_numpy(),
@@ -121,16 +138,13 @@ def _each_trial_once(log: pl.DataFrame, impression: Ints) -> pl.DataFrame:
     )
 
 
-def _slots(log: pl.DataFrame, impression: Ints, arms: int) -> Ints:
+def _positions(log: pl.DataFrame, impression: Ints) -> Ints:
+    """As logged, or else by the row's place among those of its impression."""
     stated = log["position"] if "position" in log else pl.repeat(None, len(log), eager=True)
     stated = stated.cast(pl.Int16)
-    if stated.min() != 0:
-        stated -= 1
     if stated.has_nulls():
-        index_in_list = pl.int_range(pl.len()).over("impression")
-        rows = pl.DataFrame({"impression": impression})
-        stated = stated.fill_null(rows.select(index_in_list).to_series())
-    slot = stated.to_numpy()
-    if slot.max() >= arms:  # no list is that long, so these are a page's numbers: 10, 20, 30
-        return np.unique(slot, return_inverse=True)[1]
-    return slot
+        place = pl.int_range(pl.len()).over("impression") + (0 if stated.min() == 0 else 1)
+        stated = stated.fill_null(
+            pl.DataFrame({"impression": impression}).select(place).to_series()
+        )
+    return stated.to_numpy()

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from bandit_worker.offline.evaluation.estimators import Estimate, Sample
 from bandit_worker.offline.evaluation.moments import Figure
+from bandit_worker.offline.evaluation.traffic import Traffic
 
 CANNOT_TELL = "cannot tell"
 BETTER = "better than the log"
@@ -14,6 +17,7 @@ _FEWEST_IMPRESSIONS = 100
 _FEWEST_CLICKS = 10
 _TOLERATED_SHARE = 0.01
 _STANDARD_ERRORS = 3
+_NEARLY_ALL = 0.9
 
 
 def doubts(sample: Sample, logged_rate: float, never_shown: float, example: str) -> list[str]:
@@ -34,7 +38,7 @@ def doubts(sample: Sample, logged_rate: float, never_shown: float, example: str)
     elif is_off:
         reasons.append(
             f"the weights average {mean_weight:.3g} and should average 1, so the propensities "
-            "are too low or rows are missing from the log"
+            "are too low, rows are missing, or the logged policy had more candidates than it showed"
         )
 
     size = sample.effective_size
@@ -50,6 +54,36 @@ def doubts(sample: Sample, logged_rate: float, never_shown: float, example: str)
     elif clicks < _FEWEST_CLICKS:
         reasons.append(f"{too_small} {int(clicks)} of the {_FEWEST_CLICKS} clicks needed")
     return reasons
+
+
+def doubts_of_positions(traffic: Traffic) -> list[str]:
+    """Lists fill from the top, so an early slot that is often empty suggests mixed numbering."""
+    trials = np.bincount(traffic.slot)
+    earlier, later = trials[:-1], trials[1:]
+    is_short = earlier < _NEARLY_ALL * later - _STANDARD_ERRORS * np.sqrt(earlier + later)
+    if not is_short.any():
+        return []
+    slot, positions = int(is_short.argmax()), traffic.positions
+    return [
+        f"position {positions[slot + 1]} is filled {later[slot]:,} times and position "
+        f"{positions[slot]} only {earlier[slot]:,}, so the lists may be numbered in different ways"
+    ]
+
+
+def doubts_of_learning(learned_share: float, verdict: str) -> list[str]:
+    if not learned_share:
+        return ["the policy had no earlier trials to learn from"]
+    if verdict == WORSE and is_held_back(learned_share):
+        return [
+            f"it falls short of the log, but could learn from only {learned_share:.0%} of the "
+            "trials, and live it would learn from all"
+        ]
+    return []
+
+
+def is_held_back(learned_share: float) -> bool:
+    """Such a policy may do better live than on its walk, so the walk cannot rule it out."""
+    return learned_share < _NEARLY_ALL
 
 
 def verdict(policy: Estimate, logged: Estimate) -> str:

@@ -28,7 +28,7 @@ class Outcome:
 def weigh(choices: Iterable[Choice], traffic: Traffic, rewards: RewardModel) -> Outcome:
     figures = np.zeros((len(Figure), len(traffic.impressions)))
     figures[Figure.TRIALS] = traffic.impressions.trials
-    squared_weights = 0.0
+    squared_weights = unobserved_clicks = 0.0
     chosen: Floats = np.zeros(rewards.ever_shown.shape)
     for rows, chances in choices:
         slot, click = traffic.slot[rows], traffic.click[rows]
@@ -40,8 +40,9 @@ def weigh(choices: Iterable[Choice], traffic: Traffic, rewards: RewardModel) -> 
         np.add.at(figures[Figure.WEIGHT], impression, weight)
         np.add.at(figures[Figure.DOUBLY_ROBUST], impression, doubly_robust)
         squared_weights += float(np.square(weight).sum())
+        unobserved_clicks += float(np.sum((1 - weight) * rewards.best_rates.take(slot)))
         chosen += np.bincount(slot, minlength=len(chances))[:, None] * chances
-    sample = Sample(Moments.of(figures), squared_weights, rewards.best_rate)
+    sample = Sample(Moments.of(figures), squared_weights, unobserved_clicks)
     return Outcome(sample, *_never_shown(chosen, traffic, rewards))
 
 
