@@ -48,7 +48,7 @@ def ids(sheet: Sheet, name: str) -> pl.Series:
 
 
 def _are_uuids(cells: pl.Series) -> bool:
-    """Parquet holds a UUID as 16 bytes. So it may a name, but those are printable."""
+    """Parquet holds a UUID as 16 bytes, which, unlike a name of that length, are not text."""
     first = cells.drop_nulls().head(_UUIDS_LOOKED_AT)
     is_text = all(cell.decode(errors="surrogateescape").isprintable() for cell in first)
     return not is_text and (cells.bin.size() == 16).all()

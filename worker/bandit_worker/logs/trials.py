@@ -89,8 +89,9 @@ def in_callers_order(log: pl.DataFrame) -> pl.Series:
 
 
 def _without_copies(logs: list[pl.DataFrame]) -> list[pl.DataFrame]:
-    """A file that was given twice counts once, even without ids to tell its rows for repeats."""
-    if len(logs) == 1:
+    """A file that was given twice counts once, even if no ids show its rows to be repeats."""
+    have_ids = all("impression_id" in log and not log["impression_id"].has_nulls() for log in logs)
+    if have_ids or len(logs) == 1:
         return logs
     by_content = {(*log.columns, len(log), log.hash_rows().sum()): log for log in logs}
     return list(by_content.values())
@@ -107,9 +108,8 @@ def _check_trials(sheet: Sheet, limits: LimitSettings) -> None:
     log = sheet.frame
     for ids in log.select(pl.col(pl.String, pl.Categorical)):
         if COLUMNS[ids.name].kind == "id":
-            too_long = (
-                ids.str if ids.dtype == pl.String else ids.cat
-            ).len_bytes() > limits.id_bytes
+            lengths = ids.str.len_bytes() if ids.dtype == pl.String else ids.cat.len_bytes()
+            too_long = lengths > limits.id_bytes
             sheet.refuse(ids.name, too_long, f"is over limits.id_bytes ({limits.id_bytes})")
     if "ts" in log:
         sheet.refuse("ts", log["ts"].is_null(), "is empty, though other rows have one")

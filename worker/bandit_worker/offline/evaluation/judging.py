@@ -170,6 +170,7 @@ def _by_experiment(log: pl.DataFrame) -> list[pl.DataFrame]:
 def _notes(log: pl.DataFrame, sampled: int, traffics: list[Traffic], learns: bool) -> list[str]:
     repeats, experiments = sampled - sum(map(len, traffics)), len(traffics)
     lacks_positions = "position" not in log or log["position"].has_nulls()
+    skips_positions = any(traffic.skips_positions for traffic in traffics)
     notes = {
         f"Rows left out as held out or paused: {len(log) - sampled:,}.": len(log) > sampled,
         f"Rows left out as repeats of a trial: {repeats:,}.": repeats > 0,
@@ -178,8 +179,6 @@ def _notes(log: pl.DataFrame, sampled: int, traffics: list[Traffic], learns: boo
         "Rows without a position were taken to be in display order.": (
             lacks_positions and any(traffic.slots > 1 for traffic in traffics)
         ),
-        "Some positions are never filled, so a policy's choices went to the others in order.": any(
-            traffic.skips_positions for traffic in traffics
-        ),
+        "Some positions are never filled, so policies filled the others in order.": skips_positions,
     }
     return [note for note, applies in notes.items() if applies]

@@ -144,7 +144,6 @@ def _positions(log: pl.DataFrame, impression: Ints) -> Ints:
     stated = stated.cast(pl.Int16)
     if stated.has_nulls():
         place = pl.int_range(pl.len()).over("impression") + (0 if stated.min() == 0 else 1)
-        stated = stated.fill_null(
-            pl.DataFrame({"impression": impression}).select(place).to_series()
-        )
+        rows = pl.DataFrame({"impression": impression})
+        stated = stated.fill_null(rows.select(place).to_series())
     return stated.to_numpy()
