@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from bandit_worker.arrays import Ints, Mask
+from bandit_worker.arrays import Ints, Mask, run_starts
 from bandit_worker.errors import BanditError
 from bandit_worker.offline.listwise.network import Array
 from bandit_worker.offline.listwise.state import (
@@ -150,7 +150,7 @@ def _refuse_a_log_without_visits(log: pl.DataFrame) -> None:
 
 
 def _bounds(runs: Ints) -> Ints:
-    return np.concatenate([[0], np.flatnonzero(runs[1:] != runs[:-1]) + 1, [len(runs)]])
+    return np.append(np.flatnonzero(run_starts(runs)), len(runs))
 
 
 def _last(codes: Ints, start: Ints, end: Ints, count: int) -> Ints:
