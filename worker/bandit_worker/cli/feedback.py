@@ -27,9 +27,6 @@ LikedFrom = Annotated[
     float | None,
     typer.Option(metavar="RATING", help="The least rating that is a like.  [default: mid-scale]"),
 ]
-OnlyExperiment = Annotated[
-    str | None, typer.Option(metavar="NAME", help="Use only this experiment's rows of a log.")
-]
 Seed = Annotated[int, typer.Option(min=0, help="For what is held out at random.")]
 
 
@@ -56,8 +53,3 @@ def dataset_for(
         liked_from=liked_from,
         experiment=experiment,
     )
-
-
-def print_notes(notes: list[str]) -> None:
-    for note in notes:
-        typer.echo(f"note: {note}", err=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -21,6 +22,9 @@ Database = Annotated[
     str | None, typer.Option("--database", metavar="URL", help="In place of database_url.")
 ]
 Experiment = Annotated[str, typer.Argument(metavar="EXPERIMENT")]
+OnlyExperiment = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Use only this experiment's rows of a log.")
+]
 Arms = Annotated[list[str], typer.Argument(metavar="ARM...")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Columns = Annotated[
@@ -43,6 +47,14 @@ def column_names(pairs: list[str] | None) -> dict[str, str]:
             raise BanditError(f"--column takes OURS=THEIRS, such as arm=item_id, not {pair!r}")
         names[ours] = theirs
     return names
+
+
+def check_output_path(output: Path, spared: Iterable[Path | None], what: str) -> None:
+    """`what` names the `spared` files, for the error."""
+    if output.is_dir() or not output.absolute().parent.is_dir():
+        raise BanditError(f"--output {output} must be a file in a folder that exists")
+    if output.resolve() in {path.resolve() for path in spared if path}:
+        raise BanditError(f"--output {output} would overwrite {what}")
 
 
 def check_plot_path(path: Path) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from difflib import get_close_matches
@@ -10,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from bandit_worker.cli.options import open_database, settings_from
-from bandit_worker.cli.output import print_json, printable
+from bandit_worker.cli.output import print_json, print_notes, printable
 from bandit_worker.controls import Controls, controls_in_force
 from bandit_worker.errors import BanditError
 
@@ -47,7 +46,9 @@ def steering(
             else:
                 _note_unseen("experiment", [experiment], experiment_names(connection))
             if not is_publishing(connection):
-                _note("no worker is publishing, so this reaches your services once one runs")
+                print_notes(
+                    ["no worker is publishing, so this reaches your services once one runs"]
+                )
     if json:
         print_json({"experiment": experiment, **controls_as_json(controls)})
     else:
@@ -75,8 +76,4 @@ def _note_unseen(kind: str, names: Sequence[str], seen: Sequence[str]) -> None:
     for name in sorted(set(names).difference(seen))[:_NAMED]:
         near = get_close_matches(name, seen[:_COMPARED], 1)
         guess = f"; did you mean {near[0]!r}?" if near else ""
-        _note(f"{kind} {name!r} has not been shown so far{guess}")
-
-
-def _note(text: str) -> None:
-    print(f"note: {text}", file=sys.stderr)
+        print_notes([f"{kind} {name!r} has not been shown so far{guess}"])

@@ -7,17 +7,9 @@ from typing import Annotated, Literal
 
 import typer
 
-from bandit_worker.cli.feedback import (
-    CatalogueFile,
-    FeedbackFile,
-    LikedFrom,
-    OnlyExperiment,
-    Seed,
-    dataset_for,
-    print_notes,
-)
-from bandit_worker.cli.options import Columns, Json
-from bandit_worker.cli.output import print_json, print_table, progress_bar
+from bandit_worker.cli.feedback import CatalogueFile, FeedbackFile, LikedFrom, Seed, dataset_for
+from bandit_worker.cli.options import Columns, Json, OnlyExperiment
+from bandit_worker.cli.output import print_json, print_notes, print_table, progress_bar
 
 
 def compare(

@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-import sys
 from datetime import datetime
 from pathlib import Path
 from typing import Annotated
@@ -8,7 +7,7 @@ from typing import Annotated
 import typer
 
 from bandit_worker.cli import options
-from bandit_worker.cli.output import print_json, print_table, printable, progress_bar
+from bandit_worker.cli.output import print_json, print_notes, print_table, printable, progress_bar
 from bandit_worker.clock import FAR_AHEAD_US, LONG_AGO_US
 from bandit_worker.errors import BanditError
 
@@ -37,8 +36,7 @@ def export(
     settings = options.settings_from(config)
     with progress_bar("Exporting", total=1) as advance:
         result = export_log(out, Selection(from_us, to_us, experiment), settings, advance)
-    for warning in result.warnings:
-        print(f"note: {warning}", file=sys.stderr)
+    print_notes(result.warnings)
     if json:
         print_json(result)
         return

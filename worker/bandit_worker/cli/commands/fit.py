@@ -7,18 +7,9 @@ from typing import Annotated
 
 import typer
 
-from bandit_worker.cli.feedback import (
-    CatalogueFile,
-    FeedbackFile,
-    LikedFrom,
-    OnlyExperiment,
-    Seed,
-    dataset_for,
-    print_notes,
-)
-from bandit_worker.cli.options import Columns, Json
-from bandit_worker.cli.output import print_json, printable
-from bandit_worker.errors import BanditError
+from bandit_worker.cli.feedback import CatalogueFile, FeedbackFile, LikedFrom, Seed, dataset_for
+from bandit_worker.cli.options import Columns, Json, OnlyExperiment, check_output_path
+from bandit_worker.cli.output import print_json, print_notes, printable
 
 
 def fit(
@@ -39,10 +30,7 @@ def fit(
     """Fit a recommender and save it, for a Ranker to use."""
     from bandit_worker.offline.recommenders.recommender import Recommender
 
-    if output.resolve() in {path.resolve() for path in (file, catalogue) if path}:
-        raise BanditError(f"--output {output} would overwrite an input")
-    if output.is_dir() or not output.absolute().parent.is_dir():
-        raise BanditError(f"--output {output} must be a file in a folder that exists")
+    check_output_path(output, [file, catalogue], "an input")
     data, notes = dataset_for([model], file, column, catalogue, liked_from, experiment)
     recommender = Recommender.fit(model, data, seed)
     recommender.save(output)

@@ -1,10 +1,8 @@
 from __future__ import annotations
 
-import sys
-
 from bandit_worker.cli import options
 from bandit_worker.cli.confirmation import Yes, confirm
-from bandit_worker.cli.output import print_json, printable, progress_bar
+from bandit_worker.cli.output import print_json, print_notes, printable, progress_bar
 
 
 def rebuild(
@@ -36,7 +34,7 @@ def rebuild(
             result = job.run(advance)
     if result.closed_early:
         note = f"{result.closed_early:,} trials were closed early, and may lack clicks"
-        print(f"note: {note} (limits.open_trials)", file=sys.stderr)
+        print_notes([f"{note} (limits.open_trials)"])
     if json:
         print_json(result)
     else:

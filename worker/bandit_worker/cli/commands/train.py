@@ -8,17 +8,17 @@ from typing import Annotated, Literal
 
 import typer
 
-from bandit_worker.cli.feedback import OnlyExperiment, print_notes
 from bandit_worker.cli.options import (
     Columns,
     Config,
     Json,
+    OnlyExperiment,
+    check_output_path,
     check_plot_path,
     column_names,
     settings_from,
 )
-from bandit_worker.cli.output import print_json, print_table, printable, progress_bar
-from bandit_worker.errors import BanditError
+from bandit_worker.cli.output import print_json, print_notes, print_table, printable, progress_bar
 
 _LONGEST_BAR = 40
 _SMALL_GAIN = 1.1  # a simulator's own errors can be worth this much to a policy trained in it
@@ -55,7 +55,9 @@ def train(
     from bandit_worker.logs.trials import only_experiment, read_log
     from bandit_worker.offline.listwise.episodes import Episodes
 
-    _check_outputs(files, output, plot)
+    check_output_path(output, [*files, plot], "a log or the plot")
+    if plot:
+        check_plot_path(plot)
     log = read_log(files, column_names(column), settings_from(config).limits)
     log = log if experiment is None else only_experiment(log, experiment)
     episodes = Episodes.of(log, slots)
@@ -103,15 +105,6 @@ def train(
         f"\nSaved to {printable(str(output))}. Round 0 ranks for the next click alone."
         " A simulated gain justifies only a live trial."
     )
-
-
-def _check_outputs(files: list[Path], output: Path, plot: Path | None) -> None:
-    if output.is_dir() or not output.absolute().parent.is_dir():
-        raise BanditError(f"--output {output} must be a file in a folder that exists")
-    if output.resolve() in {path.resolve() for path in (*files, plot) if path}:
-        raise BanditError(f"--output {output} would overwrite a log or the plot")
-    if plot:
-        check_plot_path(plot)
 
 
 def _print_curve(curve: list[float]) -> None:
