@@ -94,7 +94,7 @@ def decoding(events: list[Event], settings: Event) -> Callable[[], object]:
     records = Records.of([json.dumps(event).encode() for event in events], 0, now_us())
     decoder = Decoder(validate_settings(settings))
     decoded = decoder.impressions(records)
-    assert len(set(decoded.events.record.tolist())) == len(events), decoded.refusals
+    assert len(decoded.events) == len(events), decoded.refusals
     return lambda: decoder.impressions(records)
 
 

@@ -59,9 +59,7 @@ def test_it_gives_shares_and_reasons_for_what_is_wrong(deployment, doctor, comma
 
     checks = doctor()
 
-    assert troubles(checks) == dict.fromkeys(
-        ["rankings", "impressions", "keys", "matches"], "warning"
-    )
+    assert troubles(checks) == dict.fromkeys(["rankings", "impressions", "matches"], "warning")
     figures = checks["impressions"]["figures"]
     assert figures["usable_share"] == 15 / 20
     assert figures["refused"][0] == {
@@ -70,7 +68,6 @@ def test_it_gives_shares_and_reasons_for_what_is_wrong(deployment, doctor, comma
         "count": 3,
     }
     assert {refused["reason"] for refused in figures["refused"][1:]} == {"over_limit", "invalid"}
-    assert checks["keys"]["figures"] == {"unkeyed": 3}
     assert checks["matches"]["figures"] == {
         "ambiguous": 0,
         "clicks": 5,

@@ -32,13 +32,9 @@ def modelled(deployment, experiment):
 
 def await_all_read(deployment):
     """Totals that are right too early would not show what is counted twice afterwards."""
-    written = [len(deployment.read("impressions")), len(deployment.read("clicks"))]
-
-    def read():
-        rows = deployment.query("SELECT next_offset, click_read_offsets FROM bandit_checkpoints")
-        return [sum(row[0] for row in rows), min(sum(row[1]) for row in rows)]
-
-    eventually(read, written)
+    written = len(deployment.read("impressions")) + len(deployment.read("clicks"))
+    query = "SELECT sum(next_offset), (SELECT count(*) FROM bandit_exchange) FROM bandit_positions"
+    eventually(lambda: deployment.query(query), [(written, 0)])
 
 
 def test_reset_forgets_one_experiment_in_a_running_worker(deployment, command):

@@ -15,7 +15,7 @@ from bandit_worker.join.changes import Outcome
 from bandit_worker.logs.trials import read_log
 from bandit_worker.settings.events import ClickField, ImpressionField
 from bandit_worker.settings.loading import validate_settings
-from tests.events.test_decoding import decode
+from tests.events.test_decoding import decode, singly
 from tests.support.counting import World
 from tests.support.traffic import T0, click, encoded, impression
 
@@ -35,7 +35,7 @@ PICK = {"event": {"name": "pick"}, "env": "live", "view": 1, "item": "a", "ts": 
 
 def mixed(events, **settings):
     world = World(**MIXED | settings)
-    world.worker().feed(events, events)
+    world.worker().feed(events)
     return world
 
 
@@ -69,7 +69,7 @@ def test_event_on_which_a_query_fails_is_skipped_by_where_and_refused_by_fields(
     good = {"tags": ["live"], "page": "p", "list": "l", "arm": "a"}
     events = [good | {"tags": None}, good | {"list": None}, good]
     trials, refusals = decode(events, where=where, fields=fields)
-    assert (trials.record.tolist(), list(refusals)) == ([2], [1])
+    assert (trials.offset.tolist(), list(refusals)) == ([2], [1])
     assert "join() was given null" in refusals[1].detail
 
 
@@ -109,7 +109,7 @@ def test_partition_that_never_rests_and_holds_no_event_does_not_stop_the_forgett
         world.now_s += 20
         worker.commit()
     assert world.totals == {("home", "a"): (54, 54)}
-    assert worker.shard.join.trials.count() < 54
+    assert worker.share.join.trials.count() < 54
 
 
 def test_items_without_an_arm_are_passed_over_and_a_missing_position_is_the_index():
@@ -178,9 +178,7 @@ NAMES = [*sorted(OUR_NAMES), "item", "view"]
 
 
 def rows(decoded):
-    columns = {
-        n: c.tolist() for n, c in decoded.events.columns().items() if n not in ("record", "offset")
-    }
+    columns = {n: c.tolist() for n, c in singly(decoded.events).columns().items() if n != "offset"}
     return list(zip(*columns.values(), strict=True)), [
         why for _, why in sorted(decoded.refusals.items())
     ]

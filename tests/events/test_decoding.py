@@ -1,6 +1,7 @@
 import pytest
 
 from bandit_worker.clock import SECOND_US
+from bandit_worker.events.columns import Impressions
 from bandit_worker.events.decoder import Decoder
 from bandit_worker.events.evidence import PAUSED_COHORT, VIEWER_GROUPS
 from bandit_worker.events.records import Records
@@ -10,10 +11,14 @@ from tests.support.traffic import T0, click, encoded, impression
 RECORD_S = T0 + 1000
 
 
+def singly(events):
+    return events.singly() if isinstance(events, Impressions) else events
+
+
 def decode(events, role="impressions", **settings):
     records = Records.of(encoded(events), 0, RECORD_S * SECOND_US)
     decoded = getattr(Decoder(validate_settings(settings)), role)(records)
-    return decoded.events, decoded.refusals
+    return singly(decoded.events), decoded.refusals
 
 
 def bad(**fields):

@@ -109,7 +109,7 @@ def test_one_mapping_reads_every_format_alike_and_in_order(registry, schemas):
     def outcome(choices):
         decoded = decode(schemas, [rng.choice(choices)(event) for event in events], **settings)
         trials = decoded.events
-        columns = trials.record, trials.impression, trials.arm, trials.position, trials.experiment
+        columns = trials.offset, trials.impression, trials.arm, trials.position, trials.experiment
         return [column.tolist() for column in columns], decoded.refusals, decoded.skipped.tolist()
 
     expected = outcome(writers[:1])
@@ -244,9 +244,8 @@ def test_proto3_zeros_under_our_names_refuse_nothing(registry, schemas, arms):
     assert not decoded.events.dated.any()
     clicked = decode(schemas, [write({"impression_id": "i"})], "clicks", **settings)
     assert clicked.events.position.tolist() == [0]
-    parsed = Decoder(Settings(), schemas=schemas).parse_impressions(
-        Records.of([write(EVENT)], 0, 0)
-    )
+    records = Records.of([write(EVENT)], 0, 0)
+    (parsed,) = Decoder(Settings(), schemas=schemas).parse(records, "impression")
     assert not parsed.has("propensities").any()
 
 
@@ -316,7 +315,7 @@ def test_damage_to_one_message_costs_no_other(registry, schemas):
         damaged[start : start + rng.randrange(3)] = rng.randbytes(rng.randrange(3))
         values += [rng.choice(good), rng.choice([bytes(damaged)] * 20 + [None, b""])]
     decoded = decode(schemas, values)
-    assert set(decoded.events.record) >= set(range(0, len(values), 2))
+    assert set(decoded.events.offset) >= set(range(0, len(values), 2))
     assert len(decoded.events) + len(decoded.refusals) == len(values)
 
 

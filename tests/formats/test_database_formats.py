@@ -1,6 +1,7 @@
 """What a release stored opens whole. Each sample was written by the release of its format.
 
-The samples numbered 1 hold one `linucb` experiment: a snapshot of 60 lists, then a commit of the
+`mail` holds one list and a click on its second arm, and `waiting` a click on its first.
+The other samples hold one `linucb` experiment: a snapshot of 60 lists, then a commit of the
 lists r100 to r109. answers.json has what release 0.1.0 made of them.
 """
 
@@ -11,6 +12,7 @@ import pytest
 
 from bandit_worker import BanditError, Settings
 from bandit_worker.join.changes import Outcome
+from bandit_worker.join.exchange import ALL_SHARDS
 from bandit_worker.packing import pack, unpack_fields
 from bandit_worker.store import formats, tables
 from bandit_worker.store.model import editing_model, load_model
@@ -24,6 +26,8 @@ FORMATS = {f.name: f for f in vars(formats).values() if isinstance(f, formats.Fo
 ROWS = {
     "trials": (tables.blocks, {"kind": "trials", "size": 20, "newest_us": (T0 + 14_509) * 10**6}),
     "credits": (tables.blocks, {"kind": "credits", "size": 4, "newest_us": (T0 + 14_506) * 10**6}),
+    "mail": (tables.exchange, {"size": 3}),
+    "waiting": (tables.waiting_clicks, {}),
     "journal": (tables.journal, {}),
     "clocks": (tables.snapshots, {"experiment": ""}),
     "statistics": (tables.snapshots, {"experiment": "home"}),
@@ -41,16 +45,21 @@ def database(database_url):
 
 
 def store(database, **changed):
-    """The samples numbered 1, but for the columns in `changed`."""
+    """The samples of release 0.1.0 and those in `changed`, which has any columns that differ."""
     with database.writing() as connection:
         for name, (table, columns) in ROWS.items():
-            row = {"partition": 0} if table is tables.blocks else {}
+            if name in ("mail", "waiting") and name not in changed:
+                continue
+            row = {"shards": ALL_SHARDS} if "shards" in table.c else {}
+            row |= {"partitions": 1, "by_user": False} if table is tables.blocks else {}
             row |= columns | {"format": 1, "data": sample(name)} | changed.get(name, {})
             connection.execute(table.insert().values(row))
 
 
-def load_shard(database):
-    return Holder(database, "worker", settings=SETTINGS).shard
+def load_share(database):
+    holder = Holder(database, "worker", settings=SETTINGS)
+    holder.store.inbox()
+    return holder.share
 
 
 def assert_model_is_whole(database):
@@ -102,17 +111,23 @@ def test_first_credits_stay_their_experiments_once_another_shares_the_id(
     no_totals = Holder(database, "worker", settings=SETTINGS).commit(others).totals[:0]
     with database.writing() as connection:
         replace_counts(connection, rebuilt, no_totals, [])
-    trials = load_shard(database).join.trials
-    assert (trials.count(), trials.rows.clicked[: trials.used].sum()) == (20, credits)
+    trials = load_share(database).join.trials
+    assert (trials.count(), trials.trials.clicked.sum()) == (20, credits)
 
 
 def test_every_format_has_a_sample_of_each_number_and_todays_opens_without_a_step(database):
     named = {f"{f.name}.{n + 1}.msgpack" for f in FORMATS.values() for n in range(f.number)}
     assert named == {path.name for path in SAMPLES.glob("*.msgpack")}
     store(database, **{name: f.columns(sample(name, f.number)) for name, f in FORMATS.items()})
-    trials = load_shard(database).join.trials
-    assert (trials.count(), trials.rows.clicked[: trials.used].sum()) == (20, 4)
+    trials = load_share(database).join.trials
+    assert (trials.count(), trials.trials.clicked.sum()) == (20, 4)
     assert_model_is_whole(database)
+    changes = Holder(database, "worker", settings=SETTINGS).commit()
+    assert (changes.shown.arm.tolist(), changes.clicked.arm.tolist()) == (["視頻", "b"],) * 2
+    assert (changes.clicked.segment.tolist(), changes.delay_us.tolist()) == (
+        ["de"] * 2,
+        [10**6, 2 * 10**6],
+    )
 
 
 @pytest.mark.parametrize("name", FORMATS)
@@ -120,13 +135,13 @@ def test_format_from_a_newer_release_is_refused(database, name):
     newer = FORMATS[name].number + 1
     store(database, **{name: {"format": newer}})
     with pytest.raises(BanditError, match=f"{name} in format {newer}.*upgrade bandit-worker"):
-        load_shard(database), load_model(database, SETTINGS)
+        load_share(database), load_model(database, SETTINGS)
 
 
 def test_block_of_an_unknown_kind_is_refused(database):
     store(database, credits={"kind": "orders"})
     with pytest.raises(BanditError, match="blocks of 'orders'"):
-        load_shard(database)
+        load_share(database)
 
 
 @pytest.mark.parametrize(
@@ -148,7 +163,7 @@ def test_renamed_field_is_refused_by_name(database, name, path):
     holder["renamed"] = holder.pop(path[-1])
     store(database, **{name: {"data": pack(fields)}})
     with pytest.raises(BanditError, match=path[-1]):
-        load_shard(database), load_model(database, SETTINGS)
+        load_share(database), load_model(database, SETTINGS)
 
 
 def test_snapshot_that_is_cut_short_is_refused(database):

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 import pytest
 from confluent_kafka.admin import NewPartitions
 
-from bandit_worker.admin.offsets import workers_checkpoints
+from bandit_worker.admin.offsets import workers_checkpoint
 from bandit_worker.errors import Unavailable
 from bandit_worker.kafka.cluster import Cluster
 from bandit_worker.settings import load_settings
@@ -55,7 +55,9 @@ def test_partition_without_a_leader_is_named_and_never_taken_for_an_empty_one(
         with ThreadPoolExecutor() as pool, database.reading() as connection:
             starts = ["earliest", "latest", datetime(2020, 1, 1, tzinfo=UTC)]
             asked = [pool.submit(cluster.offsets_at, topics["impressions"], at) for at in starts]
-            assert len(workers_checkpoints(connection, cluster, topics)) == 4
+            assert (
+                len(workers_checkpoint(connection, cluster, topics).offsets()["impressions"]) == 4
+            )
         for answer in asked:
             with pytest.raises(Unavailable, match=cause):
                 answer.result()

@@ -9,13 +9,17 @@ import pytest
 from tests.support.deployment import eventually
 
 STEPS = [
+    "bandit_worker.store.partitions:take_census",
     "bandit_worker.stream.loop:JoinLoop.settle",
     "bandit_worker.kafka.dead_letters:DeadLetters.flush",
     "bandit_worker.store.blocks:add_blocks",
+    "bandit_worker.store.exchange:send",
     "bandit_worker.store.leases:renew",
-    "bandit_worker.store.blocks:delete_expired",
+    "bandit_worker.store.partitions:PartitionStore.commit",  # leaves mail for the next to take
+    "bandit_worker.store.exchange:take",
+    "bandit_worker.store.waiting_clicks:add_update",
+    "bandit_worker.store.partitions:PartitionStore._write_horizons",
     "bandit_worker.store.partitions:add_totals",
-    "bandit_worker.store.partitions:PartitionStore.commit",
     "bandit_worker.publishing.writer:RankingWriter.write",
     "bandit_worker.store.model:StoredModel.save",
 ]
@@ -37,16 +41,30 @@ def partitions_of(*workers):
 
 
 def test_kill_after_each_step_of_the_commit_loses_and_doubles_nothing(deployment, site):
+    """Each worker finds a different partition held, so it both sends mail and takes some."""
+
+    def free_all_but(partition):
+        deployment.query("UPDATE bandit_publisher SET lease_until_s = 0")
+        until_s = f"CASE partition WHEN {partition} THEN 4e9 ELSE 0 END"
+        deployment.query(
+            f"UPDATE bandit_partitions SET holder = 'other', lease_until_s = {until_s}"
+        )
+
+    first = deployment.start(kafka={"group": f"{deployment.name}-first"})
+    eventually(lambda: partitions_of(first), [3])
+    first.kill()
+    first.wait()
     garbage = [f"garbage {n}".encode() for n in range(len(STEPS))]
     for n, step in enumerate(STEPS):
+        free_all_but(n % 3)
         site.send()
         deployment.send([garbage[n]], [garbage[n] + b"!"])
         worker = deployment.start(
             stopping_at("SIGKILL", step), kafka={"group": f"{deployment.name}-{n}"}
         )
         assert worker.wait(60) == -signal.SIGKILL
-        for table in ("bandit_checkpoints", "bandit_publisher"):  # saves waiting out the leases
-            deployment.query(f"UPDATE {table} SET lease_until_s = 0")
+    assert deployment.query("SELECT id FROM bandit_exchange")
+    free_all_but(-1)
     deployment.start()
     assert site.is_exact()
     dead = {message.value() for message in deployment.read("dead_letters")}

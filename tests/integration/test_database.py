@@ -38,7 +38,7 @@ def test_workers_touch_nothing_until_a_restore_is_complete(deployment, site, tmp
     next(stages)
     workers.append(deployment.start())
     eventually(causes, ["arm_posteriors has no primary key, as during a restore\n"] * 2)
-    assert deployment.query("SELECT * FROM bandit_checkpoints") == []
+    assert deployment.query("SELECT * FROM bandit_partitions") == []
     for _ in stages:
         site.send()
     assert site.is_exact()

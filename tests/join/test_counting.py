@@ -118,7 +118,7 @@ def test_one_wrong_clock_does_not_keep_other_trials_stored(world, worker):
     worker.feed([impression("odd", ts=10**6), *filler(0)[0]])
     worker.feed(*filler(2 * HOUR))
     with world.database.reading() as connection:
-        assert count_trials(connection, [0]) == 1 + 10
+        assert count_trials(connection) == 1 + 10
 
 
 def test_late_click_finds_its_context_after_a_restart():
@@ -128,7 +128,7 @@ def test_late_click_finds_its_context_after_a_restart():
     assert changes.clicked.context.tolist() == ['{"age":3.0}', ""]
 
 
-def test_clicks_read_again_after_a_restart_are_not_reported_again(world, worker):
+def test_clicks_are_not_reported_again_after_a_restart(world, worker):
     worker.feed([impression(1)], [click("waits"), click(1), b"garbage"])
     world.worker().feed()
     assert world.totals == {A: (1, 1)}

@@ -30,16 +30,13 @@ def test_event_that_is_uploaded_up_to_a_day_late_still_meets_its_other_half(late
 
 
 def test_click_that_is_older_than_what_is_remembered_is_reported_once():
-    world = World(2, 1)
-    world.impressions[1] += [impression(n, "other", 26 * HOUR) for n in range(10)]
-    worker, other = world.worker([0]), world.worker([1])
+    worker = (world := World()).worker()
     worker.feed([impression(1)])
     pass_hours(worker, 26)
-    assert worker.shard.join.trials.count() == pytest.approx(24 * 20, rel=0.05)
+    assert worker.share.join.trials.count() == pytest.approx(24 * 20, rel=0.05)
 
     worker.feed(clicks=[click(1, ts=5), click("stray", ts=26 * HOUR)])
-    other.drain()
-    world.worker([0]).drain()
+    world.worker().drain()
     assert (world.totals[A], world.outcomes["click_too_late"]) == ((1, 0), 1)
 
 
@@ -47,14 +44,14 @@ def test_no_more_than_a_little_is_kept_past_the_promise(monkeypatch):
     monkeypatch.setattr(forgetting, "_LITTLE", 100)
     worker = World().worker()
     pass_hours(worker, 12)
-    assert worker.shard.join.trials.count() == 100
+    assert worker.share.join.trials.count() == 100
 
 
 def test_what_is_kept_past_the_promise_stays_clear_of_a_lowered_limit():
     world = World(limits={"open_trials": 100})
     worker = world.worker()
     pass_hours(worker, 12)
-    assert (worker.shard.join.trials.count(), world.outcomes["trial_forgotten_early"]) == (50, 0)
+    assert (worker.share.join.trials.count(), world.outcomes["trial_forgotten_early"]) == (50, 0)
 
 
 def test_impression_is_refused_once_its_click_may_have_been_let_go(monkeypatch):

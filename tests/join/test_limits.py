@@ -32,7 +32,7 @@ def test_names_of_experiments_past_the_limit_go_with_their_trials():
         clicks = [click(id_, ts=at) for id_ in ids[:10]]
         worker.feed([impression(id_, ts=at, experiment=id_) for id_ in ids], clicks)
     assert len(world.totals) == 24_000
-    assert len(worker.shard.join.names) < 25_000
+    assert len(worker.share.join.names) < 25_000
 
 
 def test_limits_count_live_names_and_not_all_that_ever_were():
@@ -63,7 +63,7 @@ def test_names_that_have_retired_are_dropped_without_disturbing_open_trials():
         worker.feed(impressions[-4000:], clicks[-20:-10])
         worker.feed(impressions[-5:], clicks[-10:])
     assert world.totals == recount(impressions, clicks)
-    assert len(worker.shard.join.names) < 15_000
+    assert len(worker.share.join.names) < 15_000
 
 
 def test_past_the_limit_the_oldest_trials_are_forgotten_and_never_counted_again():
@@ -71,7 +71,7 @@ def test_past_the_limit_the_oldest_trials_are_forgotten_and_never_counted_again(
     worker, shown = world.worker(), [impression(n, ts=n) for n in range(150)]
     worker.feed(shown)
     worker.feed(clicks=[click(0, ts=1)])  # it was there before the trial went
-    assert worker.shard.join.trials.count() == 100
+    assert worker.share.join.trials.count() == 100
     assert world.outcomes[Outcome.TRIAL_FORGOTTEN_EARLY] == 50
 
     world.worker().feed(shown)
@@ -102,8 +102,8 @@ def test_long_backlog_holds_no_more_than_a_few_windows(monkeypatch):
     worker, most_trials, most_clicks = world.worker(), 0, 0
     while worker.read(most=30):
         worker.commit()
-        most_trials = max(most_trials, worker.shard.join.trials.count())
-        most_clicks = max(most_clicks, len(worker.shard.join.waiting))
+        most_trials = max(most_trials, worker.share.join.trials.count())
+        most_clicks = max(most_clicks, len(worker.share.join.waiting))
     worker.drain()
     assert world.totals == expected
     assert most_trials < sum(shown for shown, _ in expected.values()) / 10
@@ -121,7 +121,7 @@ def test_regular_repeats_are_not_taken_for_open_trials():
     worker = world.worker()
     worker.feed([impression(n, ["a", "a"], n / 100) for n in range(40_000)])
     worker.commit()
-    assert worker.shard.join.trials.count() == pytest.approx(40_000, rel=0.02)
+    assert worker.share.join.trials.count() == pytest.approx(40_000, rel=0.02)
     assert world.outcomes[Outcome.TRIAL_FORGOTTEN_EARLY] == 0
 
 
@@ -131,5 +131,5 @@ def test_a_large_backlog_is_committed_in_parts_however_little_time_it_takes(monk
     worker.counting.read_and_commit(lambda: False)
     world.impressions[0] += [impression(n) for n in range(200)]
     worker.sources["impressions"].most = lambda: 20
-    worker.counting.read_and_commit(lambda: worker.shard.impressions.offsets() == {0: 200})
+    worker.counting.read_and_commit(lambda: worker.share.impressions.offsets() == {0: 200})
     assert world.totals == {("default", "a"): (60, 0)}

@@ -6,7 +6,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from bandit_worker.join import forgetting, open_trials, row_index
+from bandit_worker.join import forgetting, row_index, row_store
 from bandit_worker.join.changes import Outcome
 from bandit_worker.join.row_index import RowIndex
 from tests.support.counting import World
@@ -55,7 +55,7 @@ def test_click_that_fits_several_trials_is_dead_lettered(unclear, comes_first):
     worker.feed(clicks=[unclear] if comes_first else [])
     worker.feed(in_two_tests(), [] if comes_first else [unclear])
     assert (clicked(world), world.refused) == ({}, [(unclear, "ambiguous")])
-    assert not len(worker.shard.join.waiting)
+    assert not len(worker.share.join.waiting)
 
 
 def test_click_that_was_credited_is_not_ambiguous_when_it_is_read_again():
@@ -85,8 +85,8 @@ def test_click_outside_the_window_is_reported_once_though_it_comes_first():
 def test_id_stays_shared_when_its_first_trial_is_dropped():
     worker = (world := World()).worker()
     worker.feed([impression(1, "old", -100, experiment="x"), *in_two_tests()])
-    worker.shard.join.trials.horizon_us[:] = impression(1, ts=-50)["ts"] * 10**6
-    worker.shard.join.trials.compact()
+    worker.share.join.trials.horizons.us[:] = impression(1, ts=-50)["ts"] * 10**6
+    worker.share.join.trials.compact()
     worker.feed(clicks=[click(1)])
     assert world.refused == [(click(1), "ambiguous")]
 
@@ -216,7 +216,7 @@ def recount(shown, clicks, window):
 def test_every_way_of_matching_equals_a_recount_through_restarts(seed, monkeypatch):
     rng = random.Random(seed)
     monkeypatch.setattr(forgetting, "_LITTLE", rng.choice([0, 10**6]))
-    monkeypatch.setattr(open_trials, "_LEAST_CAPACITY", 64)
+    monkeypatch.setattr(row_store, "_LEAST_CAPACITY", 64)
     world = World(3, 2, join=BY_USER | {"window": 600, "lateness": 400})
     shown, clicks = site(rng, 150)
     # By id, a click without an experiment goes by the trials that are known when it is read.

@@ -7,11 +7,11 @@ from unittest.mock import patch
 import pytest
 
 from bandit_worker.errors import Unavailable
-from bandit_worker.join import backpressure, forgetting
-from bandit_worker.store import partitions
+from bandit_worker.join import backpressure, forgetting, row_store, waiting_clicks
+from bandit_worker.store import block_writer, partitions, tables
 from bandit_worker.store.database import Database
 from bandit_worker.store.leases import Fenced
-from tests.support.counting import DeadLetterList, ListTopic, World
+from tests.support.counting import DeadLetterList, ListTopic, World, drain
 from tests.support.traffic import click, impression, recount
 
 WINDOW, LATENESS = 600, 400
@@ -21,11 +21,22 @@ STEPS_OF_A_TURN = [
     (ListTopic, "end_offsets"),
     (DeadLetterList, "send"),
     (DeadLetterList, "flush"),
+    (partitions.PartitionStore, "inbox"),
+    (partitions, "take_census"),
     (partitions.blocks, "add_blocks"),
+    (partitions.exchange, "send"),
     (partitions.leases, "renew"),
+    (partitions.checkpoints, "write_positions"),
+    (partitions.exchange, "take"),
+    (partitions.waiting_clicks, "add_update"),
+    (partitions.blocks, "delete_expired"),
     (partitions, "add_totals"),
     (partitions.PartitionStore, "commit"),
 ]
+MIXED = {
+    "kafka": {"impressions": "events", "clicks": "events"},
+    "where": {"impression": "arms", "click": "arm"},
+}
 
 
 def untidy(rng):
@@ -33,10 +44,12 @@ def untidy(rng):
     impressions, clicks = [], []
     for n in range(250):
         ts, arms = n * 60, rng.sample("abc", rng.randint(1, 3))
-        impressions += [impression(n, arms, ts, experiment=f"e{n % 2}")] * rng.randint(1, 2)
+        impressions += [impression(n, arms, ts, experiment=f"e{n % 2}", user=n % 17)] * rng.randint(
+            1, 2
+        )
         for _ in range(rng.randint(0, 2)):
             delay = rng.choice([-301, -300, 0, 30, WINDOW, WINDOW + 1])
-            clicks += [click(n, rng.choice("abc"), ts + delay)] * rng.randint(1, 2)
+            clicks += [click(n, rng.choice("abc"), ts + delay, user=n % 17)] * rng.randint(1, 2)
     for events in (impressions, clicks):
         events.sort(
             key=lambda event: event["ts"] + rng.choice([0, rng.uniform(0, LATENESS), LATENESS])
@@ -47,17 +60,18 @@ def untidy(rng):
 class Simulation:
     def __init__(self, rng, database):
         self.rng = rng
-        join = {"window": WINDOW, "lateness": LATENESS}
-        self.world = World(rng.randint(1, 4), rng.randint(1, 3), database, join=join)
+        join = {"window": WINDOW, "lateness": LATENESS, "by": rng.choice(["impression_id", "user"])}
+        topics = rng.choice([{}, {}, MIXED])
+        self.world = World(rng.randint(1, 4), rng.randint(1, 3), database, join=join, **topics)
         self.impressions, self.clicks = untidy(rng)
         self.expected = recount(self.impressions, self.clicks, WINDOW)
         self.garbage, self.workers, self.zombies = set(), [], []
         self.reassign()
 
     def write_impressions(self, most=None):
-        most, topic = most or self.rng.randint(1, 40), self.world.impressions
+        most = most or self.rng.randint(1, 40)
         for event in self.impressions[:most]:
-            topic[event["impression_id"] % len(topic)].append(event)
+            self.rng.choice(self.world.impressions).append(event)
         del self.impressions[:most]
 
     def write_clicks(self, most=None):
@@ -104,6 +118,11 @@ class Simulation:
         shares = [[p for p, one in enumerate(owners) if one == owner] for owner in set(owners)]
         self.workers = [self.world.worker(share) for share in shares]
 
+    def add_a_partition(self):
+        self.rng.choice([self.world.impressions, self.world.clicks]).append([])
+        self.world.register()
+        self.reassign()
+
     def wake_a_zombie(self):
         if self.zombies:
             with pytest.raises(Fenced):
@@ -112,12 +131,12 @@ class Simulation:
     def run(self, steps):
         writes = [self.write_impressions, self.write_clicks, self.write_garbage]
         faults = [self.wait, self.fail, self.fail, self.reassign, self.wake_a_zombie]
-        for step in self.rng.choices([*writes, *faults, *[self.take_a_turn] * 5], k=steps):
+        faults += [self.add_a_partition] * (self.rng.random() < 0.3)
+        for step in self.rng.choices([*writes, *faults, *[self.take_a_turn] * 8], k=steps):
             step()
         self.write_impressions(10**6)
         self.write_clicks(10**6)
-        for worker in self.workers:
-            worker.drain(most=self.rng.randint(20, 100))
+        drain(self.workers, most=self.rng.randint(20, 100))
 
 
 @pytest.fixture
@@ -135,8 +154,12 @@ def test_totals_equal_a_recount(seed, database, monkeypatch):
     rng = random.Random(seed)
     monkeypatch.setattr(forgetting, "_LITTLE", rng.choice([0, 0, 40, 10**6]))
     monkeypatch.setattr(backpressure, "_WORTH_PAUSING", rng.choice([0, 10**6]))
-    monkeypatch.setattr(partitions, "_MERGED_COMMITS", 3)
+    monkeypatch.setattr(block_writer, "_MERGED_COMMITS", 3)
+    monkeypatch.setattr(backpressure, "_MOST_UNDELIVERED", rng.choice([200, 10**6]))
+    monkeypatch.setattr(waiting_clicks, "_WORTH_REWRITING", rng.choice([0, 200, 10**6]))
+    monkeypatch.setattr(row_store, "_LEAST_CAPACITY", 16)
     simulation = Simulation(rng, database)
     simulation.run(steps=100)
     assert simulation.world.totals == simulation.expected
     assert set(simulation.world.refused) == {(value, "unreadable") for value in simulation.garbage}
+    assert simulation.world.rows(tables.exchange) == []

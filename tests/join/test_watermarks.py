@@ -2,7 +2,8 @@ import pytest
 
 from bandit_worker.join.cursor import QUIET_S
 from bandit_worker.join.topic_cursor import SKEW_S
-from tests.support.counting import World
+from bandit_worker.store import tables
+from tests.support.counting import World, drain
 from tests.support.traffic import T0, click, impression
 
 HOUR = 3600
@@ -45,9 +46,9 @@ def test_empty_partition_holds_things_up_only_until_it_has_been_quiet():
     worker = world.worker()
     two_moments(world)
     read_in_tens(worker)
-    assert worker.shard.join.trials.count() == 20
+    assert worker.share.join.trials.count() == 20
     stay_quiet(world, worker)
-    assert worker.shard.join.trials.count() == 10
+    assert worker.share.join.trials.count() == 10
 
 
 def test_partition_that_is_unread_or_out_of_reach_still_counts():
@@ -57,23 +58,37 @@ def test_partition_that_is_unread_or_out_of_reach_still_counts():
     read_in_tens(worker)
     worker.sources["clicks"].out_of_reach.add(1)
     stay_quiet(world, worker)
-    assert worker.shard.join.trials.count() == 20
+    assert worker.share.join.trials.count() == 20
     world.clicks[1].append(click("unread"))
     worker.sources["clicks"].out_of_reach.clear()
     stay_quiet(world, worker)
-    assert worker.shard.join.trials.count() == 20
+    assert worker.share.join.trials.count() == 20
 
 
-def test_worker_whose_partitions_are_all_idle_lets_go_of_the_others_clicks():
+def test_worker_whose_partitions_are_all_idle_forgets_by_the_others_time():
     world = World(2, 1)
     busy, idle = world.worker([0]), world.worker([1])
     two_moments(world)
-    read_in_tens(busy)
-    read_in_tens(idle)
-    assert len(idle.shard.join.waiting) == 20
-    stay_quiet(world, idle)
-    assert len(idle.shard.join.waiting) == 10
-    assert world.checkpoints[1].click_resume_offsets == [10]
+    while busy.read(most=10):
+        busy.commit()
+        idle.commit()
+    assert idle.share.join.trials.count() + busy.share.join.trials.count() == 20
+    for seconds in (QUIET_S, SKEW_S):
+        world.now_s += seconds
+        drain([busy, idle])
+    assert idle.share.join.trials.count() + busy.share.join.trials.count() == 10
+
+
+def test_partition_of_a_worker_that_has_died_is_not_idle_once_it_has_records():
+    world = World(2, 1)
+    alive, dead = world.worker([0]), world.worker([1])
+    stay_quiet(world, dead)
+    world.impressions[1] += [impression(f"unread-{n}", "b") for n in range(10)]
+    two_moments(world)
+    read_in_tens(alive)
+    stay_quiet(world, alive)
+    drain([alive, world.worker([1])])
+    assert (world.totals["default", "b"], world.refused) == ((10, 0), [])
 
 
 def test_a_few_clicks_a_day_are_enough_to_forget_old_trials():
@@ -85,17 +100,17 @@ def test_a_few_clicks_a_day_are_enough_to_forget_old_trials():
         worker.drain()
         stay_quiet(world, worker)
     assert world.totals == {("default", "a"): (400, 40)}
-    assert worker.shard.join.trials.count() == 50
+    assert worker.share.join.trials.count() == 50
 
 
-def test_only_clicks_that_were_never_read_hold_back_learning():
+def test_only_clicks_that_are_unread_hold_back_learning():
     world = World()
     world.worker().feed(clicks=[click("waits")])
     world.worker().commit()
-    assert not world.checkpoints[0].clicks_behind
+    assert not world.rows(tables.partitions)[0].clicks_behind
     world.clicks[0].append(click("new"))
     world.worker().commit()
-    assert world.checkpoints[0].clicks_behind
+    assert world.rows(tables.partitions)[0].clicks_behind
 
 
 def test_fast_host_cannot_move_time_past_the_workers_clock():
@@ -124,8 +139,8 @@ def test_partition_with_an_open_transaction_is_neither_idle_nor_behind():
     worker.sources["clicks"].in_transaction.add(1)
     for _ in range(2):
         stay_quiet(world, worker)
-    assert worker.shard.join.trials.count() == 20
-    assert not worker.shard.clicks.cursors[1].behind
+    assert worker.share.join.trials.count() == 20
+    assert not worker.share.clicks.cursors[1].behind
 
 
 @pytest.mark.parametrize("heartbeat", [b"ping", impression("stuck", "other", -(10**8))], ids=str)

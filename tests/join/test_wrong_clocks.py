@@ -4,7 +4,7 @@ from itertools import chain
 
 import pytest
 
-from tests.support.counting import World
+from tests.support.counting import World, drain
 from tests.support.traffic import T0, click, impression, recount
 
 HOUR, DAY = 3600, 86_400
@@ -37,6 +37,7 @@ def run_hosts(world, workers, slow_by, steps, step_s):
         for worker in workers:
             worker.read()
             worker.commit()
+    drain(workers)
 
 
 def all_recounted(world):
@@ -61,8 +62,8 @@ def test_host_with_a_slow_clock_is_counted_and_learned_from_and_forgetting_goes_
     run_hosts(world, workers, slow_by, steps=36, step_s=600)
 
     assert (world.totals, world.refused) == (all_recounted(world), [])
-    assert sum(worker.shard.join.trials.count() for worker in workers) <= 7 * 400
-    assert sum(len(worker.shard.join.waiting) for worker in workers) <= 8 * 44
+    assert sum(worker.share.join.trials.count() for worker in workers) <= 7 * 400
+    assert sum(len(worker.share.join.waiting) for worker in workers) <= 8 * 44
     assert model.experiments() == ["home", "odd"]
     assert means(model, "odd") == pytest.approx({"good": 0.2, "poor": 0.02}, rel=0.1)
 
@@ -96,7 +97,7 @@ def test_uneven_backlog_teaches_what_reading_it_in_step_does(shares):
         while sum(worker.read(most=400) for worker in workers):
             for worker in workers:
                 worker.commit()
-        workers[0].drain()
+        drain(workers)
         assert (world.totals, model.experiments()) == (all_recounted(world), ["large", "small"])
         worth = [arm.effective_trials for e in model.experiments() for arm in model.report(e).arms]
         return worth + list(model.beliefs("large").segments["de"].posterior.alpha)

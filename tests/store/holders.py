@@ -14,7 +14,7 @@ from bandit_worker.store.totals import read_totals
 from tests.support.counting import WRITTEN_US
 from tests.support.traffic import encoded
 
-TOPICS = {"impressions": Topic("impressions", "i", 2), "clicks": Topic("clicks", "c", 1)}
+TOPICS = {"impressions": Topic("impressions", "i", 2), "clicks": Topic("clicks", "c", 2)}
 
 
 @contextmanager
@@ -39,17 +39,27 @@ def totals(database):
 class Holder:
     """Commits whatever it is given, wherever its offsets stand."""
 
-    def __init__(self, database, name, partition=0, settings=None):
+    def __init__(self, database, name, partitions=(0, 1), settings=None):
         settings = settings or Settings()
-        self.store, self._partition = PartitionStore(database, settings, name), partition
-        self.shard = self.store.load(self.store.take([partition], 1), SYSTEM_CLOCK)
+        self.store, self._partition = PartitionStore(database, settings, name), partitions[0]
+        self.store.take(partitions)
+        self.share = self.store.load(SYSTEM_CLOCK)
         self._decoder = Decoder(settings)
 
+    def read(self, impressions=(), clicks=()):
+        for role, events in (("impressions", impressions), ("clicks", clicks)):
+            if events := encoded(events):
+                records = Records.of(
+                    events, self.share.topics[role].offsets()[self._partition], WRITTEN_US
+                )
+                records.partition[:] = self._partition
+                self.share.add(role, records, self._decoder.decode(records, role)[role])
+
+    def settle(self):
+        self.share.receive(self.store.inbox())
+        return self.share.settle(dict.fromkeys(TOPICS, EndOffsets({})))
+
     def commit(self, impressions=(), clicks=()):
-        shown, clicked = (Records.of(encoded(e), 0, WRITTEN_US) for e in (impressions, clicks))
-        shown.partition[:] = self._partition
-        self.shard.add_impressions(shown, self._decoder.impressions(shown))
-        self.shard.add_clicks(clicked, self._decoder.clicks(clicked))
-        changes = self.shard.settle(dict.fromkeys(TOPICS, EndOffsets({})))
-        self.store.commit(changes, self.shard.checkpoints())
-        return changes
+        self.read(impressions, clicks)
+        self.store.commit(settled := self.settle())
+        return settled.changes

@@ -130,3 +130,14 @@ def test_lease_can_be_renewed_during_a_load_that_a_restore_waits_for(database, b
     restoring.result()
     with pytest.raises(Fenced):
         lease.renew()
+
+
+def test_mail_that_went_with_the_database_is_not_counted(database_url):
+    """Only its sender's commit is lost, which the receiver's own epoch cannot show."""
+    with set_up(database_url) as database:
+        sender, receiver = Holder(database, "sender", [0]), Holder(database, "receiver", [1])
+        sender.commit([impression(n) for n in range(40)])
+        settled = receiver.settle()
+        execute(database, tables.exchange.delete())
+        with pytest.raises(Fenced):
+            receiver.store.commit(settled)

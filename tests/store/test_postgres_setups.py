@@ -58,12 +58,14 @@ def test_workers_start_and_count_together_under_any_default_isolation(database_u
 
     def count(partition):
         with set_up(database_url) as database:
-            holder = Holder(database, f"holder-{partition}", partition)
+            holder = Holder(database, f"holder-{partition}", [partition])
             for n in range(30):
                 holder.commit([impression(f"{partition}-{n}")])
 
     with ThreadPoolExecutor() as pool:
         list(pool.map(count, [0, 1]))
+    for partition in (0, 1):  # for the mail that each has left the other
+        Holder(Database(database_url), f"holder-{partition}", [partition]).commit()
     assert totals(Database(database_url)) == {"a": (60, 0)}
 
 

@@ -8,7 +8,7 @@ from alembic.migration import MigrationContext
 
 from bandit_worker import BanditError, Settings
 from bandit_worker.publishing.lease import PublisherLease
-from bandit_worker.store import partitions, tables
+from bandit_worker.store import block_writer, tables
 from bandit_worker.store.database import VERSION_TABLE
 from bandit_worker.store.leases import Fenced
 from bandit_worker.store.model import load_model
@@ -38,17 +38,19 @@ def test_database_from_a_newer_release_is_refused(database):
 
 
 def test_partition_cannot_be_taken_until_its_lease_ends_or_is_released(database):
-    first, second = Holder(database, "first"), PartitionStore(database, Settings(), "second")
-    assert [checkpoint.partition for checkpoint in second.take([0, 1], 1)] == [1]
+    first, second = Holder(database, "first", [0]), PartitionStore(database, Settings(), "second")
+    second.take([0, 1])
+    assert second.partitions == {1}
     assert not second.any_free([0])
     first.store.release()
-    assert len(second.take([0, 1], 1)) == 2
+    second.take([0, 1])
+    assert second.partitions == {0, 1}
 
 
 def test_commit_under_an_old_epoch_leaves_nothing_behind(database):
     zombie = Holder(database, "zombie")
     zombie.commit([impression(1)])
-    execute(database, tables.checkpoints.update().values(lease_until_s=0))
+    execute(database, tables.partitions.update().values(lease_until_s=0))
     successor = Holder(database, "successor")
     with pytest.raises(Fenced):
         zombie.commit([impression(2)], [click(1)])
@@ -66,13 +68,17 @@ def test_any_text_is_stored_as_it_came(database):
 def test_workers_that_count_the_same_arms_in_other_orders_do_not_deadlock(database):
     arms = [f"arm-{n}" for n in range(500)]
 
+    holders = [Holder(database, f"holder-{partition}", [partition]) for partition in (0, 1)]
+
     def count(partition):
-        holder = Holder(database, f"holder-{partition}", partition)
+        holder = holders[partition]
         for n in range(15):
             holder.commit([impression(f"{partition}-{n}", arms[:: 1 if partition else -1])])
 
     with ThreadPoolExecutor() as pool:
         list(pool.map(count, [0, 1]))
+    for holder in holders:
+        holder.commit()
     assert totals(database) == dict.fromkeys(arms, (30, 0))
 
 
@@ -94,22 +100,20 @@ def test_successor_of_a_publisher_knows_its_keys_and_never_reuses_a_version(data
 def test_blocks_of_small_commits_are_merged_and_still_hold_every_trial_and_credit(
     database, monkeypatch
 ):
-    monkeypatch.setattr(partitions, "_MERGED_COMMITS", 5)
-    monkeypatch.setattr(partitions, "_MERGED_TRIALS", 40)
-    one, other = Holder(database, "one"), Holder(database, "other", partition=1)
+    monkeypatch.setattr(block_writer, "_MERGED_COMMITS", 5)
+    monkeypatch.setattr(block_writer, "_MERGED_TRIALS", 40)
+    one, other = Holder(database, "one", [0]), Holder(database, "other", [1])
     shown, clicked = [], []
     for n in range(23):
-        shown.append([impression(f"{n}-{i}") for i in range(10 if n == 7 else 1)])  # one is large
+        shown.append([impression(f"{n}-{i}") for i in range(30 if n == 7 else 3)])  # one is large
         clicked.append([click(f"{n - 1}-0")])
         one.commit(shown[-1], clicked[-1])
-        other.commit([impression(n, "b")] if n % 6 == 0 else [])
+        other.commit()
     with database.reading() as connection:
-        sizes = connection.execute(
-            sa.text("SELECT kind, size FROM bandit_blocks WHERE partition = 0 ORDER BY id")
-        )
-        trials = [size for kind, size in sizes if kind == "trials"]
-    assert (sum(trials), len(trials) < 23 / 2) == (32, True)
+        sizes = connection.scalars(sa.text("SELECT size FROM bandit_blocks WHERE kind = 'trials'"))
+        trials = sizes.all()
+    assert (sum(trials), len(trials) < 23) == (96, True)
 
+    other.store.release()
     Holder(database, "one").commit(chain(*shown), chain(*clicked))
-    Holder(database, "other", partition=1).commit([impression(n, "b") for n in range(0, 23, 6)])
-    assert totals(database) == {"a": (32, 22), "b": (4, 0)}
+    assert totals(database) == {"a": (96, 22)}

@@ -16,10 +16,11 @@ from bandit_worker.monitoring.health import Health
 from bandit_worker.monitoring.metrics import Metrics
 from bandit_worker.settings.loading import validate_settings
 from bandit_worker.store import tables
+from bandit_worker.store.checkpoints import read_checkpoint
 from bandit_worker.store.database import Database
 from bandit_worker.store.model import StoredModel
 from bandit_worker.store.partitions import PartitionStore
-from bandit_worker.store.topics import read_checkpoints, register
+from bandit_worker.store.topics import register
 from bandit_worker.store.totals import read_totals
 from bandit_worker.stream.counting import Counting
 from tests.support.traffic import T0, encoded
@@ -34,16 +35,14 @@ class World:
         self.settings = validate_settings(settings)
         self.impressions = [[] for _ in range(impression_partitions)]
         self.clicks = [[] for _ in range(click_partitions)]
+        if self.settings.kafka.mixed:
+            self.clicks = self.impressions
         self.now_s, self.wall_us = 0.0, WRITTEN_US
         self.clock = Clock(lambda: self.now_s, lambda: self.wall_us)
         self.outcomes, self.refused, self.stored_model = Counter(), [], None
-        self.topics = {
-            role: Topic(role, role, len(getattr(self, role))) for role in ("impressions", "clicks")
-        }
         self.database = database or self._scratch_database()
         self.database.migrate()
-        with self.database.writing() as connection:
-            register(connection, self.topics, lambda topic: [0] * topic.partitions)
+        self.register()
 
     @property
     def totals(self):
@@ -51,9 +50,20 @@ class World:
             return read_totals(connection)
 
     @property
-    def checkpoints(self):
+    def checkpoint(self):
         with self.database.reading() as connection:
-            return read_checkpoints(connection)
+            return read_checkpoint(connection)
+
+    def rows(self, table):
+        with self.database.reading() as connection:
+            return connection.execute(table.select()).all()
+
+    def register(self):
+        """Call it again once partitions have been added."""
+        names = {role: getattr(self.settings.kafka, role) for role in ("impressions", "clicks")}
+        self.topics = {r: Topic(name, name, len(getattr(self, r))) for r, name in names.items()}
+        with self.database.writing() as connection:
+            register(connection, self.topics, lambda topic: [0] * topic.partitions)
 
     def learn(self):
         """From now on, commits reach a model as they reach the publisher's."""
@@ -64,7 +74,7 @@ class World:
     def worker(self, partitions=None):
         """It takes over at once, as if the leases had run out."""
         partitions = partitions or range(len(self.impressions))
-        taken = tables.checkpoints.update().where(tables.checkpoints.c.partition.in_(partitions))
+        taken = tables.partitions.update().where(tables.partitions.c.partition.in_(partitions))
         with self.database.writing() as connection:
             connection.execute(taken.values(lease_until_s=0))
         return Worker(self, partitions)
@@ -126,20 +136,22 @@ class Worker:
     def __init__(self, world, partitions):
         self.world, self.partitions = world, partitions
         self.sources = {role: ListTopic(world, role) for role in world.topics}
+        if world.settings.kafka.mixed:
+            self.sources["clicks"] = self.sources["impressions"]
         self.store = PartitionStore(world.database, world.settings, holder=uuid.uuid4().hex)
         self._metrics = _Witness(world.settings, Health())
-        checkpoints = self.store.take(partitions, len(world.clicks))
-        parts = self.store, checkpoints, self.sources, DeadLetterList(world.refused), self._metrics
+        self.store.take(partitions)
+        parts = self.store, self.sources, DeadLetterList(world.refused), self._metrics
         self.counting = Counting(world.settings, *parts, world.clock)
-        self.shard = self.counting.shard
+        self.share = self.counting.share
 
     def read(self, most=None):
         """One round of the loop. Returns whether it found anything."""
-        before = self.counting.offsets(), self.shard.clicks.offsets()
+        before = self.counting.offsets()
         for source in self.sources.values():
             source.most = lambda: most
         self.counting.loop.read_until()
-        return (self.counting.offsets(), self.shard.clicks.offsets()) != before
+        return self.counting.offsets() != before
 
     def commit(self):
         self.counting.commit()
@@ -157,8 +169,15 @@ class Worker:
         return self.commit()
 
     def drain(self, most=None):
-        """Reads to the end of both topics, however the loop pauses."""
-        stalled = 0
-        while stalled < 3:
-            stalled = 0 if self.read(most) else stalled + 1
-            self.commit()
+        drain([self], most)
+
+
+def drain(workers, most=None):
+    """Reads to the end of both topics, however the loops pause, and delivers all mail."""
+    stalled = 0
+    while stalled < 3:
+        stalled += 1
+        for worker in workers:
+            if worker.read(most):
+                stalled = 0
+            worker.commit()

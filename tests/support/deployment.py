@@ -8,6 +8,7 @@ import time
 import urllib.error
 import urllib.request
 import uuid
+from collections import Counter
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -93,7 +94,7 @@ class Deployment:
         self.admin = AdminClient(self.client())
         self._producer = self.producer()
         self._engine = sa.create_engine(database_url, poolclass=sa.NullPool)
-        self._configs = 0
+        self._configs, self._sent = 0, Counter()
 
     def client(self, **properties):
         return {"bootstrap.servers": self.bootstrap, "log_level": 0, **properties}
@@ -150,10 +151,12 @@ class Deployment:
         return Producer(self.client(**{"enable.idempotence": True, **properties}))
 
     def produce(self, producer, role, events, **options):
-        """Events are dicts or bytes. An impression is keyed by its id, and a click not at all."""
+        """Events are dicts or bytes. An impression that is sent again has another key."""
         for event in events:
-            is_dict = isinstance(event, dict)
-            key = str(event.get("impression_id")) if is_dict and role == "impressions" else None
+            is_dict, key = isinstance(event, dict), None
+            if is_dict and role == "impressions":
+                id_ = str(event.get("impression_id"))
+                key, self._sent[id_] = id_ + "+" * self._sent[id_], self._sent[id_] + 1
             value = json.dumps(event).encode() if is_dict else event
             producer.produce(self.topic(role), value, key, **options)
         assert producer.flush(30) == 0

@@ -19,14 +19,15 @@ step, add_impressions, state = getattr(owner, name), Join.add_impressions, ["wai
 
 
 def arming(*arguments):
-    add_impressions(*arguments)
     if state == ["waiting"]:
         state[:] = ["armed"]
+    add_impressions(*arguments)
 
 
 def signalling(*arguments, **options):
     result = step(*arguments, **options)
-    if state == ["armed"]:
+    has_work = not any(type(argument) is list and not argument for argument in arguments)
+    if state == ["armed"] and has_work:
         state[:] = ["done"]
         print("sending the signal", flush=True)
         os.kill(os.getpid(), number)

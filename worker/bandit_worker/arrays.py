@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence, Sized
 from dataclasses import dataclass
 from itertools import chain, count
 from operator import itemgetter
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +18,7 @@ Ints = NDArray[np.integer[Any]]
 Hashes = NDArray[np.uint64]
 Mask = NDArray[np.bool_]
 Rows = Ints | Mask | slice
+Part = TypeVar("Part", bound="Table")
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,14 @@ class Labels:
         used, codes = distinct(self.codes)
         return Labels(list(map(self.names.__getitem__, used.tolist())), codes.astype(np.int32))
 
+    def narrowed(self) -> Labels:
+        """As `trimmed`, in the smallest codes that fit: for storing, and not for arithmetic."""
+        labels = self if len(self.names) == 1 and len(self) else self.trimmed()
+        return Labels(labels.names, labels.codes.astype(np.min_scalar_type(len(labels.names))))
+
+    def repeat(self, times: Ints) -> Labels:
+        return Labels(self.names, self.codes.repeat(times))
+
     def tolist(self) -> list[str]:
         return list(map(self.names.__getitem__, self.codes.tolist()))
 
@@ -89,6 +98,18 @@ class Table:
         """The same rows, without the names that their labels no longer use."""
         columns = self.columns().values()
         return type(self)(*(c.trimmed() if isinstance(c, Labels) else c for c in columns))
+
+    def narrowed(self) -> Self:
+        columns = self.columns().values()
+        return type(self)(*(c.narrowed() if isinstance(c, Labels) else c for c in columns))
+
+    def only(self, kept: Mask) -> Self:
+        """Some rows, without a copy if they are all."""
+        return self if kept.all() else self[kept]
+
+    def part(self, kind: type[Part]) -> Part:
+        """The columns of a table that this one extends."""
+        return kind(*(getattr(self, name) for name in kind.__dataclass_fields__))
 
 
 def _concatenate(pieces: Sequence[Any]) -> Any:
@@ -128,6 +149,14 @@ def flat_index(row: Ints, column: Ints, shape: tuple[int, ...]) -> Ints:
     index: Ints = np.multiply(row, shape[1], dtype=narrowest, casting="unsafe")
     np.add(index, column, out=index, dtype=narrowest, casting="unsafe")
     return index
+
+
+def spread(starts: Ints, sizes: Ints) -> Ints:
+    """The rows of several runs, end to end."""
+    ends = np.cumsum(sizes, dtype=np.int64)
+    rows: Ints = np.repeat(starts - (ends - sizes), sizes)
+    rows += np.arange(len(rows))
+    return rows
 
 
 def run_starts(values: Ints) -> Mask:

@@ -19,6 +19,9 @@ class Cadence:
     def due(self) -> bool:
         return self._now_s() >= self._due_at
 
+    def put_off(self, seconds: float) -> None:
+        self._due_at = self._now_s() + seconds
+
     @contextmanager
     def running(self) -> Iterator[None]:
         began_s = self._now_s()

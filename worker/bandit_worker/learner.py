@@ -10,9 +10,8 @@ from bandit_worker.events.codecs.schemas import Schemas
 from bandit_worker.events.decoder import Decoder
 from bandit_worker.events.evidence import Evidence
 from bandit_worker.events.records import EndOffsets, Reason, Records, Refusal, Refusals, Role
-from bandit_worker.join.changes import AMBIGUITY
 from bandit_worker.join.checkpoint import Checkpoint
-from bandit_worker.join.shard import Shard
+from bandit_worker.join.share import Share
 from bandit_worker.learning.model import Model
 from bandit_worker.publishing.encoder import Keys, RankingEncoder, live_experiments, version_after
 from bandit_worker.settings import Settings
@@ -31,13 +30,13 @@ class Learner:
         settings = settings or Settings()
         self.model, self._encoder = Model(settings, seed), RankingEncoder(settings, seed)
         self._topics: dict[Role, _Values] = {"impressions": _Values(), "clicks": _Values()}
-        start = Checkpoint(0, next_offset=0, click_resume_offsets=[0], click_read_offsets=[0])
-        shard = Shard(settings, [start], _NEVER_IDLE)
+        share = Share(settings, Checkpoint.at({role: [0] for role in self._topics}), _NEVER_IDLE)
         decoder = Decoder(settings, schemas=_registry(settings))
-        self._loop = JoinLoop(shard, decoder, self._topics, self._note_read)
+        self._loop = JoinLoop(share, decoder, self._topics, self._note_read)
         self._refused: list[tuple[Any, Refusal]] = []
-        self._waiting = shard.join.waiting
-        self._clicks: dict[int, Any] = {}  # by offset; one that waits may prove ambiguous
+        self._waiting = share.join.waiting
+        # By offset, the values that the join may yet refuse. A waiting click may prove ambiguous.
+        self._values: dict[Role, dict[int, Any]] = {role: {} for role in self._topics}
         self._controls: dict[str, Controls] = {}
         self._keys: Keys = {}
         self._version = 0
@@ -53,11 +52,15 @@ class Learner:
         shown.unread, clicked.unread = _as_bytes(impressions), _as_bytes(clicks)
         self._refused = []
         self._loop.read_until()
-        changes = self._loop.settle()
+        changes, values = self._loop.settle().changes, self._values
         self.absorb(changes.evidence())
-        self._refused += [(self._clicks[n], AMBIGUITY) for n in changes.ambiguous.offset.tolist()]
-        if len(self._clicks) > 2 * len(self._waiting):
-            self._clicks = {n: self._clicks[n] for n in self._waiting.offsets().tolist()}
+        for refused in changes.refused:
+            own = map(values[refused.role].get, refused.offset.tolist())
+            self._refused += [(value, refused.refusal) for value in own]
+        values["impressions"] = {}
+        if len(values["clicks"]) > 2 * len(self._waiting):
+            waiting = self._waiting.clicks().offset.tolist()
+            values["clicks"] = {offset: values["clicks"][offset] for offset in waiting}
         return self._refused
 
     def absorb(self, evidence: Evidence) -> None:
@@ -82,8 +85,7 @@ class Learner:
         self._refused += [
             one for one in refused if one not in said or one[1].reason != Reason.UNREADABLE
         ]
-        if role == "clicks":
-            self._clicks.update(zip(records.offset.tolist(), records.values, strict=True))
+        self._values[role].update(zip(records.offset.tolist(), records.values, strict=True))
 
 
 def _as_bytes(values: Iterable[Any]) -> list[bytes]:

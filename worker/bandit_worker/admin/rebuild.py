@@ -14,15 +14,17 @@ from operator import lt
 import numpy as np
 import sqlalchemy as sa
 
-from bandit_worker.admin.offsets import read_offsets, workers_checkpoints
+from bandit_worker.admin.offsets import workers_checkpoint
 from bandit_worker.admin.rereading import Rereading, ShowProgress
 from bandit_worker.arrays import Ints, Mask, run_starts
 from bandit_worker.errors import BanditError
-from bandit_worker.events.columns import KeyedTrials
+from bandit_worker.events.columns import KeyedSlates
 from bandit_worker.events.records import Role
 from bandit_worker.join.blocks import Block, credit_blocks, trial_blocks
 from bandit_worker.join.changes import Changes, Outcome, Totals
 from bandit_worker.join.checkpoint import Checkpoint
+from bandit_worker.join.exchange import ALL_SHARDS
+from bandit_worker.join.waiting_clicks import WaitingUpdate
 from bandit_worker.kafka.cluster import Cluster
 from bandit_worker.kafka.registry import open_registry
 from bandit_worker.learning.model import Model
@@ -30,7 +32,8 @@ from bandit_worker.settings import Settings
 from bandit_worker.store.database import Database
 from bandit_worker.store.model import editing_model
 from bandit_worker.store.replays import replayed_spans
-from bandit_worker.store.reset import Counts, counts_of, replace_counts, reread_clicks_from
+from bandit_worker.store.reset import Counts, counts_of, replace_counts
+from bandit_worker.store.waiting_clicks import add_update
 
 _CLOSE_ENOUGH_S = 1.0
 _MOST_ROUNDS = 10
@@ -50,7 +53,7 @@ class Rebuild:
         self._cluster = Cluster(settings.kafka)
         self._topics = self._cluster.inputs()
         with database.reading() as connection:
-            self._checkpoints(connection)
+            self._checkpoint(connection)
             self.counts = counts_of(connection, experiment)
             self._replayed = [s for s in replayed_spans(connection) if s.experiment != experiment]
 
@@ -70,17 +73,18 @@ class Rebuild:
             for round_ in range(_MOST_ROUNDS):
                 began = time.monotonic()
                 with self._database.reading() as connection:
-                    checkpoints = self._checkpoints(connection)
-                recount.read_to(checkpoints, _unseen if round_ else advance)
+                    checkpoint = self._checkpoint(connection)
+                recount.read_to(checkpoint, _unseen if round_ else advance)
                 if time.monotonic() - began < _CLOSE_ENOUGH_S:
                     break
             with editing_model(self._database, settings) as (connection, model):
-                recount.read_to(self._checkpoints(connection), _unseen)
+                recount.read_to(self._checkpoint(connection), _unseen)
                 before = counts_of(connection, experiment)
                 replace_counts(connection, experiment, recount.totals(), recount.blocks)
-                reread_clicks_from(
-                    connection, rereading.shard.checkpoints()[0].click_resume_offsets
-                )
+                # Under other settings, the workers may have let these go. A repeat is harmless.
+                waiting = rereading.share.join.waiting.clicks()
+                update = WaitingUpdate(waiting, met=np.empty(0, np.uint64), replaces_all=False)
+                add_update(connection, update, ALL_SHARDS)
                 model.replace(experiment, recount.model)
                 after = counts_of(connection, experiment)
         return Rebuilt(before, after, rereading.outcomes[Outcome.TRIAL_FORGOTTEN_EARLY])
@@ -88,13 +92,16 @@ class Rebuild:
     def _starts(self) -> dict[Role, list[int]]:
         return {r: self._cluster.offsets_at(topic, "earliest") for r, topic in self._topics.items()}
 
-    def _checkpoints(self, connection: sa.Connection) -> list[Checkpoint]:
+    def _checkpoint(self, connection: sa.Connection) -> Checkpoint:
         if self._cluster.inputs() != self._topics:
             raise BanditError("the topics changed during the rebuild, so nothing was: run it again")
-        checkpoints = workers_checkpoints(connection, self._cluster, self._topics)
-        if len(checkpoints) != self._topics["impressions"].partitions:
+        checkpoint = workers_checkpoint(connection, self._cluster, self._topics)
+        if not checkpoint or any(
+            len(checkpoint.positions[role]) != topic.partitions
+            for role, topic in self._topics.items()
+        ):
             raise BanditError("no worker has read all of these partitions yet: start one first")
-        return checkpoints
+        return checkpoint
 
 
 class _Recount:
@@ -114,8 +121,8 @@ class _Recount:
         self._totals: list[Totals] = []
         self._ends: Mapping[Role, list[int]] = {}
 
-    def read_to(self, checkpoints: Sequence[Checkpoint], advance: ShowProgress) -> None:
-        rereading, ends = self._rereading, read_offsets(checkpoints)
+    def read_to(self, checkpoint: Checkpoint, advance: ShowProgress) -> None:
+        rereading, ends = self._rereading, checkpoint.offsets()
         if any(any(map(lt, ends[role], before)) for role, before in self._ends.items()):
             raise BanditError(
                 "the workers' offsets went back, so nothing was changed: run it again"
@@ -123,14 +130,14 @@ class _Recount:
         self._ends = ends
         # More will follow, so a partition at its end is no further than the workers have found.
         reached_us: Mapping[Role, int] = {
-            "impressions": min(checkpoint.watermark_us for checkpoint in checkpoints),
-            "clicks": min(checkpoint.click_watermark_us for checkpoint in checkpoints),
+            "impressions": checkpoint.watermark_us,
+            "clicks": checkpoint.click_watermark_us,
         }
-        horizon_us = np.array([checkpoint.horizon_us for checkpoint in checkpoints])
+        horizon_us = checkpoint.horizons.by_partition()
         rereading.scans["impressions"].more_follows = ends["impressions"] != self._latest()
         for step in rereading.read_to(ends, reached_us, advance):
             own = self._own(step.changes)
-            self.model.clicks_read_until_us = rereading.shard.clicks.backlog_us()
+            self.model.clicks_read_until_us = rereading.share.clicks.backlog_us()
             self.model.absorb(own.evidence())
             self._add_totals(own.totals)
             self.blocks += trial_blocks(own.shown[_still_open(own.shown, horizon_us)])
@@ -164,7 +171,7 @@ class _Recount:
                 self._totals = [_summed(self._totals)]
 
 
-def _still_open(trials: KeyedTrials, horizon_us: Ints) -> Mask:
+def _still_open(trials: KeyedSlates, horizon_us: Ints) -> Mask:
     return trials.ts_us >= horizon_us[trials.partition]
 
 

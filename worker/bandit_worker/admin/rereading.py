@@ -8,10 +8,10 @@ from bandit_worker.clock import FAR_AHEAD_US, Clock
 from bandit_worker.events.codecs.schemas import Schemas
 from bandit_worker.events.decoder import Decoder
 from bandit_worker.events.records import Reason, Records, Refusals, Role
-from bandit_worker.join.changes import AMBIGUITY, Changes, Outcome
+from bandit_worker.join.changes import Changes, Outcome
 from bandit_worker.join.checkpoint import Checkpoint
 from bandit_worker.join.join import ReplayedSpan
-from bandit_worker.join.shard import Shard
+from bandit_worker.join.share import Share
 from bandit_worker.kafka.cluster import Cluster
 from bandit_worker.kafka.scan import Scan
 from bandit_worker.kafka.topics import Topic
@@ -29,7 +29,7 @@ _STILL = Clock(elapsed_s=lambda: 0, now_us=lambda: FAR_AHEAD_US)
 
 @dataclass(frozen=True)
 class Step:
-    impressions: list[tuple[Records, Refusals]]
+    impressions: list[Records]
     changes: Changes
 
 
@@ -44,16 +44,12 @@ class Rereading:
         replayed: Sequence[ReplayedSpan] = (),
     ) -> None:
         self.scans = {r: Scan(settings.kafka, cluster, t, starts[r]) for r, t in topics.items()}
-        clicks = list(starts["clicks"])
-        checkpoints = [
-            Checkpoint(p, at, clicks, clicks) for p, at in enumerate(starts["impressions"])
-        ]
-        self.shard = Shard(settings, checkpoints, _STILL, replayed)
+        self.share = Share(settings, Checkpoint.at(starts), _STILL, replayed)
         decoder = Decoder(settings, schemas=schemas)
-        self._loop = JoinLoop(self.shard, decoder, self.scans, self._note_read)
+        self._loop = JoinLoop(self.share, decoder, self.scans, self._note_read)
         self.outcomes: Counter[Outcome] = Counter()
         self.refused: Counter[tuple[Role, Reason]] = Counter()
-        self._impressions: list[tuple[Records, Refusals]] = []
+        self._impressions: list[Records] = []
 
     def read_to(
         self, ends: Offsets, finished_us: Mapping[Role, int], advance: ShowProgress
@@ -64,7 +60,7 @@ class Rereading:
             scan.finished_us = finished_us[role]
         total = self._unread()
         while unread := self._unread():
-            step = self._step(unread - len(self.shard.join.waiting) // _WAITING_CLICKS_A_RECORD)
+            step = self._step(unread - len(self.share.join.waiting) // _WAITING_CLICKS_A_RECORD)
             advance((unread - self._unread()) / total)
             yield step
 
@@ -75,15 +71,16 @@ class Rereading:
     def _step(self, unread_below: int) -> Step:
         self._impressions = []
         self._loop.read_until(lambda: self._unread() < max(unread_below, 1))
-        changes = self._loop.settle()
+        changes = self._loop.settle().changes
         self.outcomes.update(changes.outcomes)
-        self.refused["clicks", AMBIGUITY.reason] += len(changes.ambiguous)
+        for refused in changes.refused:
+            self.refused[refused.role, refused.refusal.reason] += len(refused.offset)
         return Step(self._impressions, changes)
 
     def _note_read(self, role: Role, records: Records, refusals: Refusals) -> None:
         self.refused.update((role, refusal.reason) for refusal in refusals.values())
         if role == "impressions":
-            self._impressions.append((records, refusals))
+            self._impressions.append(records)
 
     def _unread(self) -> int:
         return sum(sum(scan.ends) - sum(scan.offsets) for scan in self.scans.values())

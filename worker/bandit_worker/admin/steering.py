@@ -5,10 +5,10 @@ from difflib import get_close_matches
 
 from bandit_worker.controls import Controls, controls_in_force
 from bandit_worker.events.ids import require_ids
-from bandit_worker.publishing.lease import is_publishing
 from bandit_worker.settings import Settings
 from bandit_worker.store.controls import block_arms, read_controls, set_switch, unblock_arms
 from bandit_worker.store.database import Database
+from bandit_worker.store.leases import is_publishing
 from bandit_worker.store.totals import experiment_names, read_totals
 
 _NAMED = 10

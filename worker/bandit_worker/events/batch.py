@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from bandit_worker.arrays import Hashes, Ints, Labels, Mask
+from bandit_worker.events.choosing import EventKind
 from bandit_worker.events.columns import Decoded, Events
 from bandit_worker.events.fields import LISTED
 from bandit_worker.events.ids import id_faults
 from bandit_worker.events.keys import hash_bytes
-from bandit_worker.events.parser import Parser
+from bandit_worker.events.parser import Parsed, Parser
 from bandit_worker.events.records import Reason, Records, Refusal
 from bandit_worker.events.times import TIME_FORMS, event_times
 from bandit_worker.queries.columns import Column, all_null
@@ -19,9 +20,11 @@ from bandit_worker.queries.columns import Column, all_null
 class EventBatch:
     """Each check notes what it refuses, and leaves the rows in place."""
 
-    def __init__(self, parser: Parser, records: Records, id_bytes: int) -> None:
-        self._parser, self._records, self._id_bytes = parser, records, id_bytes
-        self.parsed = parser.parse(records)
+    def __init__(
+        self, parser: Parser, kind: EventKind, parsed: Parsed, records: Records, id_bytes: int
+    ) -> None:
+        self._codec, self.label = parser.codec, parser.fields[kind].label
+        self.parsed, self._records, self._id_bytes = parsed, records, id_bytes
         self.columns, self.refusals = self.parsed.columns, self.parsed.refusals
         self.record: Ints = np.flatnonzero(self.parsed.chosen)
 
@@ -31,10 +34,14 @@ class EventBatch:
     def refuse(self, events: Mask | Ints, reason: Reason, detail: str) -> None:
         self.refusals.add(self.record[events], reason, detail)
 
-    def decoded(self, events: Events, record: Ints) -> Decoded[Events]:
-        """`record` says whose each row of `events` is."""
-        usable, skipped = events[self.refusals.spares(record)], np.flatnonzero(self.parsed.skipped)
-        return Decoded(usable, self.refusals, self.record, skipped)
+    def decoded(self, events: Events) -> Decoded[Events]:
+        usable = events.only(self.refusals.spares(self.record))
+        return Decoded(usable, self.refusals, self.record, np.flatnonzero(self.parsed.skipped))
+
+    def origin(self) -> tuple[Ints, Ints]:
+        """Each event's partition and offset."""
+        partition, offset = self._records.partition, self._records.offset
+        return partition[self.record].astype(np.uint16), offset[self.record]
 
     def has(self, field: str) -> Mask:
         if field in LISTED:
@@ -46,7 +53,7 @@ class EventBatch:
     def require(self, field: str, unless: Mask | bool = False, why: str = "") -> None:
         lacking = self.record[~(self.has(field) | unless)].tolist()
         values = [self._records.values[record] or b"" for record in lacking]
-        documents = self._parser.codec.decode(values)[0] if values else []
+        documents = self._codec.decode(values)[0] if values else []
         for record, value, document in zip(lacking, values, documents, strict=True):
             if not value:
                 refusal = Refusal(Reason.UNREADABLE, "the message is empty")
@@ -59,9 +66,6 @@ class EventBatch:
     def arms(self) -> Labels:
         """Every event's items, end to end, with "" for one that has no arm."""
         return spelled(list(self.parsed.arm_codes))[self.parsed.items("arms")]
-
-    def label(self, field: str) -> str:
-        return self._parser.fields.label(field)
 
     def times(self) -> tuple[Ints, Mask]:
         ts_us, dated, impossible = event_times(self.columns["ts"], self._records.ts_us[self.record])
@@ -84,12 +88,13 @@ class EventBatch:
 
     def labels(self, field: str, absent: str = "") -> Labels:
         labels = spelled(self.columns[field], absent)
-        self.check_labels(field, labels, np.arange(len(self)))
+        self.check_labels(field, labels)
         return labels
 
-    def check_labels(self, field: str, labels: Labels, event: Ints) -> None:
-        """`event` says whose each row is."""
+    def check_labels(self, field: str, labels: Labels, sizes: Ints | int = 1) -> None:
+        """`sizes` says how many rows each event has."""
         for faulty, reason, complaint in id_faults(_encode(labels.names), self._id_bytes):
+            event = np.arange(len(self)).repeat(sizes)
             self.refuse(event[faulty[labels.codes]], reason, f"{self.label(field)} {complaint}")
 
 

@@ -1,12 +1,12 @@
 """Decoded events, ready for the join."""
 
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Generic, Self, TypeVar
 
 import numpy as np
 
-from bandit_worker.arrays import Hashes, Ints, Mask, Table
-from bandit_worker.events.evidence import Trials
+from bandit_worker.arrays import Hashes, Ints, Labels, Mask, Table
+from bandit_worker.events.evidence import Slates
 from bandit_worker.events.keys import hash_labels, pair_keys, trial_keys
 from bandit_worker.events.records import Refusals
 
@@ -14,26 +14,30 @@ NO_POSITION = -1
 
 
 @dataclass(frozen=True)
-class KeyedTrials(Trials):
-    """Trials with the impression that each belongs to."""
+class KeyedSlates(Slates):
+    """With what it takes to know them again."""
 
     impression: Hashes
     partition: Ints
     user: Hashes  # 0 unless clicks are matched by user
 
     def keys(self) -> Hashes:
-        return trial_keys(self.impression, hash_labels(self.arm), hash_labels(self.experiment))
-
-    def unkeyed(self) -> Trials:
-        return Trials(*(getattr(self, name) for name in Trials.__dataclass_fields__))
+        """One for each trial."""
+        experiment = hash_labels(self.experiment).repeat(self.size)
+        return trial_keys(self.impression.repeat(self.size), hash_labels(self.arm), experiment)
 
 
 @dataclass(frozen=True)
-class Impressions(KeyedTrials):
-    """One row a trial. The trials of one message are adjacent."""
-
-    record: Ints  # the message's index in its batch
+class Impressions(KeyedSlates):
+    shard: Ints
+    offset: Ints
     dated: Mask  # false where `ts_us` is the record's time
+
+    @classmethod
+    def empty(cls) -> Self:
+        texts, kinds = Labels.blank(0), ("i2", "i8", "u1", "i2", "u8", "u2", "u8", "u1", "i8", "?")
+        size, ts_us, cohort, *others = (np.empty(0, kind) for kind in kinds)
+        return cls(size, texts, texts, texts, ts_us, cohort, texts, *others)
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,7 @@ class Clicks(Table):
     experiment: Hashes  # 0 where it names none
     ts_us: Ints
     partition: Ints
+    shard: Ints
     offset: Ints
     dated: Mask
 

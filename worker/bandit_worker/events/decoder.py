@@ -1,20 +1,23 @@
 """Message values to columns. A message is used whole, refused whole, or skipped."""
 
-from typing import get_args
+from dataclasses import replace
+from typing import Any, get_args
 
 import numpy as np
 
-from bandit_worker.arrays import Ints, Labels
+from bandit_worker.arrays import Ints, Labels, spread
 from bandit_worker.events.batch import EventBatch, spelled
 from bandit_worker.events.checking import Errors
+from bandit_worker.events.choosing import EventKind
 from bandit_worker.events.codecs.schemas import Schemas
 from bandit_worker.events.columns import NO_POSITION, Clicks, Decoded, Impressions
 from bandit_worker.events.context import context_text
 from bandit_worker.events.evidence import cohorts
 from bandit_worker.events.fields import OUR_NAMES
+from bandit_worker.events.keys import shards_of
 from bandit_worker.events.messages import DEFAULT_EXPERIMENT
-from bandit_worker.events.parser import Parser
-from bandit_worker.events.records import Reason, Records
+from bandit_worker.events.parser import Parser, WantedFields
+from bandit_worker.events.records import Reason, Records, Role
 from bandit_worker.settings import Settings
 from bandit_worker.settings.events import ClickField
 
@@ -22,6 +25,7 @@ _IMPRESSION = (
     "impression_id", "arms", "experiment", "ts", "positions", "propensities", "segment", "user",
     "session", "policy", "version",
 )  # fmt: skip
+_KINDS: dict[Role, EventKind] = {"impressions": "impression", "clicks": "click"}
 _BY_USER = ', and join.by = "user" needs it'
 
 
@@ -38,13 +42,36 @@ class Decoder:
         with_contexts |= not mapped or "context" in fields.impression  # then its type is checked
         wanted = (*_IMPRESSION, "context") if with_contexts else _IMPRESSION
         theirs: dict[str, Errors] = dict.fromkeys(OUR_NAMES if mapped else (), (TypeError,))
-        self._impression = Parser(settings, "impression", wanted, theirs, schemas)
+        impression = WantedFields(wanted, theirs)
         # Most clicks count without these, so nothing that they hold refuses one.
         theirs = theirs | dict.fromkeys(["position", "user", "experiment"], (TypeError, ValueError))
-        self._click = Parser(settings, "click", get_args(ClickField), theirs, schemas)
+        click = WantedFields(get_args(ClickField), theirs)
+        kinds: dict[EventKind, WantedFields] = {"impression": impression, "click": click}
+        if settings.kafka.mixed:
+            self._parsers = dict.fromkeys(kinds, Parser(settings, kinds, schemas))
+        else:
+            self._parsers = {kind: Parser(settings, {kind: kinds[kind]}, schemas) for kind in kinds}
+
+    def impressions(self, records: Records) -> Decoded[Impressions]:
+        return self._impressions(*self.parse(records, "impression"))
 
     def clicks(self, records: Records) -> Decoded[Clicks]:
-        batch = EventBatch(self._click, records, self._limits.id_bytes)
+        return self._clicks(*self.parse(records, "click"))
+
+    def decode(self, records: Records, *roles: Role) -> dict[Role, Decoded[Any]]:
+        """Several roles must share their topic, which is then decoded once."""
+        batches = self.parse(records, *(_KINDS[role] for role in roles))
+        return {
+            role: self._clicks(batch) if role == "clicks" else self._impressions(batch)
+            for role, batch in zip(roles, batches, strict=True)
+        }
+
+    def parse(self, records: Records, *kinds: EventKind) -> list[EventBatch]:
+        parser, id_bytes = self._parsers[kinds[0]], self._limits.id_bytes
+        parsed = parser.parse(records, *kinds)
+        return [EventBatch(parser, kind, parsed[kind], records, id_bytes) for kind in kinds]
+
+    def _clicks(self, batch: EventBatch) -> Decoded[Clicks]:
         if self._by_user:
             batch.require("user", why=_BY_USER)
         else:
@@ -56,9 +83,11 @@ class Decoder:
             stated = np.nan_to_num(np.array(batch.columns["position"], float), nan=NO_POSITION)
             position[~has_arm] = stated[~has_arm]
         ts_us, dated = batch.times()
-        subject = batch.hashes("impression_id")
+        subject = key = batch.hashes("impression_id")
         if self._by_user:
-            subject = np.where(has_id, subject, batch.hashes("user", checked=False))
+            key = batch.hashes("user", checked=False)
+            subject = np.where(has_id, subject, key)
+        partition, offset = batch.origin()
         clicks = Clicks(
             subject=subject,
             by_user=~has_id,
@@ -66,14 +95,14 @@ class Decoder:
             position=position,
             experiment=batch.hashes("experiment", checked=False),
             ts_us=ts_us,
-            partition=records.partition[batch.record],
-            offset=records.offset[batch.record],
+            partition=partition,
+            shard=shards_of(key),
+            offset=offset,
             dated=dated,
         )
-        return batch.decoded(clicks, batch.record)
+        return batch.decoded(clicks)
 
-    def impressions(self, records: Records) -> Decoded[Impressions]:
-        batch = self.parse_impressions(records)
+    def _impressions(self, batch: EventBatch) -> Decoded[Impressions]:
         batch.require("impression_id")
         batch.require("arms", why=", or names no arm")
         if self._by_user:
@@ -81,33 +110,35 @@ class Decoder:
         arm, sizes = batch.arms(), batch.parsed.sizes("arms")
         detail = f"more than {self._limits.arms_per_impression} arms (limits.arms_per_impression)"
         batch.refuse(sizes > self._limits.arms_per_impression, Reason.OVER_LIMIT, detail)
-        event = np.repeat(np.arange(len(batch)), sizes)
-        batch.check_labels("arms", arm, event)
+        batch.check_labels("arms", arm, sizes)
         _require_one_for_each_arm(batch, "propensities", batch.parsed.sizes("propensities"), sizes)
         impression, user = batch.hashes("impression_id"), batch.hashes("user", checked=False)
         experiment = batch.labels("experiment", DEFAULT_EXPERIMENT)
         ts_us, dated = batch.times()
         cohort = cohorts(np.where(user, user, impression), spelled(batch.columns["policy"]))
-        trials = Impressions(
-            experiment=experiment[event],
+        partition, offset = batch.origin()
+        listed = Impressions(
+            size=sizes,
+            experiment=experiment,
+            segment=batch.labels("segment"),
+            context=self._contexts(batch, experiment),
+            ts_us=ts_us,
+            cohort=cohort,
             arm=arm,
-            segment=batch.labels("segment")[event],
-            context=self._contexts(batch, experiment)[event],
-            position=_positions(batch, sizes, event),
-            ts_us=ts_us[event],
-            cohort=cohort[event],
-            impression=impression[event],
-            partition=records.partition[batch.record][event],
-            user=user[event] if self._by_user else np.zeros(len(event), np.uint64),
-            record=batch.record[event],
-            dated=dated[event],
+            position=_positions(batch, sizes),
+            impression=impression,
+            partition=partition,
+            user=user if self._by_user else np.zeros_like(user),
+            shard=shards_of(user if self._by_user else impression),
+            offset=offset,
+            dated=dated,
         )
+        decoded = batch.decoded(listed)
+        # Only now, since a refused message may list more arms than the narrow type holds.
+        usable = replace(decoded.events, size=decoded.events.size.astype(np.int16))
         if "" in arm.names:  # items without an arm, which leave their slots empty
-            trials = trials[~arm.equals("")].trimmed()
-        return batch.decoded(trials, trials.record)
-
-    def parse_impressions(self, records: Records) -> EventBatch:
-        return EventBatch(self._impression, records, self._limits.id_bytes)
+            usable = usable.only_trials(~usable.arm.equals("")).trimmed()
+        return replace(decoded, events=usable)
 
     def _contexts(self, batch: EventBatch, experiment: Labels) -> Labels:
         wanted = np.array([self._settings.experiment(e).contextual for e in experiment.names], bool)
@@ -119,16 +150,16 @@ class Decoder:
         return Labels.of(texts)
 
 
-def _positions(batch: EventBatch, sizes: Ints, event: Ints) -> Ints:
+def _positions(batch: EventBatch, sizes: Ints) -> Ints:
     stated, stated_sizes = batch.parsed.items("positions"), batch.parsed.sizes("positions")
     if np.array_equal(stated_sizes, sizes) and not np.isnan(stated).any():
         return np.asarray(stated, np.int16)
     # Proto3 cannot tell 0 from unset, so a lone 0 beside several arms says nothing.
     unset = (stated_sizes == 1) & (np.append(stated, 0)[np.cumsum(stated_sizes) - 1] == 0)
     _require_one_for_each_arm(batch, "positions", stated_sizes * ~unset, sizes)
-    position = np.arange(len(event)) - (np.cumsum(sizes) - sizes)[event]
+    position = spread(np.zeros_like(sizes), sizes)
     if (usable := stated_sizes == sizes).any():
-        rows, stated = usable[event], stated[usable.repeat(stated_sizes)]
+        rows, stated = usable.repeat(sizes), stated[usable.repeat(stated_sizes)]
         position[rows] = np.where(np.isnan(stated), position[rows], stated)
     return position.astype(np.int16)
 

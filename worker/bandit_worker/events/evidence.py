@@ -1,10 +1,11 @@
 """What the join hands to learning: the trials that counted, and those that earned a click."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
-from bandit_worker.arrays import Hashes, Ints, Labels, Table
+from bandit_worker.arrays import Hashes, Ints, Labels, Mask, Rows, Table, spread
 from bandit_worker.clock import LONG_AGO_US
 
 # What an impression's `policy` says when the caller's own order was served.
@@ -15,6 +16,8 @@ PAUSED_POLICY = "paused"
 # is the viewer's group, plus VIEWER_GROUPS in the holdout.
 VIEWER_GROUPS = 64
 PAUSED_COHORT = 2 * VIEWER_GROUPS
+
+_PER_TRIAL = ("arm", "position")
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,55 @@ class Trials(Table):
 
 
 @dataclass(frozen=True)
+class Slates(Table):
+    """Trials by message, which is several times smaller where a message lists several.
+
+    A row has `size` entries in `arm` and in `position`, and one in every other column.
+    """
+
+    size: Ints  # int16
+    experiment: Labels
+    segment: Labels
+    context: Labels
+    ts_us: Ints
+    cohort: Ints
+    arm: Labels
+    position: Ints
+
+    def __getitem__(self, rows: Rows) -> Self:
+        trials = rows
+        if not self._is_single():
+            trials = spread((np.cumsum(self.size) - self.size)[rows], self.size[rows])
+        columns = self.columns().items()
+        return type(self)(*(c[trials if name in _PER_TRIAL else rows] for name, c in columns))
+
+    def singly(self) -> Self:
+        """One row for each trial."""
+        if self._is_single():
+            return self
+        columns = self.columns().items()
+        single = type(self)(*(c if n in _PER_TRIAL else c.repeat(self.size) for n, c in columns))
+        return replace(single, size=np.ones_like(single.size))
+
+    def only_trials(self, kept: Mask) -> Self:
+        """A row that has none left goes too."""
+        if kept.all():
+            return self
+        size = np.bincount(self.row_of_trial()[kept], minlength=len(self)).astype(np.int16)
+        fewer = replace(self, size=size, arm=self.arm[kept], position=self.position[kept])
+        return fewer.only(size > 0)
+
+    def row_of_trial(self) -> Ints:
+        return np.arange(len(self)).repeat(self.size)
+
+    def trials(self) -> Trials:
+        return self.part(Slates).singly().part(Trials)
+
+    def _is_single(self) -> bool:
+        return len(self.arm) == len(self.size) and bool(self.size.all())
+
+
+@dataclass(frozen=True)
 class Evidence:
     """One step of the join. Each trial is `shown` once, and `clicked` once or never, no earlier."""
 
@@ -38,6 +90,25 @@ class Evidence:
     watermark_us: int  # of the impression topic; or LONG_AGO_US
     settled: bool = False  # from a log file: every click is in, and the delays mean nothing
     lead_us: int = LONG_AGO_US  # how far the fastest partition has come, where that is further
+
+
+@dataclass(frozen=True)
+class JournalEntry:
+    """`Evidence` as it is stored."""
+
+    shown: Slates
+    clicked: Slates
+    delay_us: Ints
+    watermark_us: int
+    settled: bool
+    lead_us: int
+
+    def narrowed(self) -> Self:
+        return replace(self, shown=self.shown.narrowed(), clicked=self.clicked.narrowed())
+
+    def evidence(self) -> Evidence:
+        trials: dict[str, Any] = {"shown": self.shown.trials(), "clicked": self.clicked.trials()}
+        return Evidence(**vars(self) | trials)
 
 
 def cohorts(viewer: Hashes, policy: Labels) -> Ints:

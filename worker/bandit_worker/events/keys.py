@@ -5,7 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from bandit_worker.arrays import Hashes, Labels
+from bandit_worker.arrays import Hashes, Ints, Labels
+
+# Each key belongs to one shard, and each shard to one worker. This many divide evenly among most
+# numbers of workers, and a set of them fits one integer.
+SHARDS = 60
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
@@ -25,6 +29,10 @@ def hash_labels(labels: Labels) -> Hashes:
 def pair_keys(first: Hashes, second: Hashes) -> Hashes:
     """One key for two ids. The factor keeps (a, b) apart from (b, a), and (a, a) from (b, b)."""
     return first * _ODD + second
+
+
+def shards_of(keys: Hashes) -> Ints:
+    return (keys.astype(np.uint32) % np.uint32(SHARDS)).astype(np.uint8)
 
 
 def trial_keys(impression: Hashes, arm: Hashes, experiment: Hashes) -> Hashes:

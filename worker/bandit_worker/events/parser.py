@@ -1,9 +1,9 @@
-"""Messages to the fields of one kind of event. Only what its queries and fields need is decoded."""
+"""Messages to the fields of their events. Only what the queries and fields need is decoded."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from itertools import compress, count
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -22,6 +22,11 @@ from bandit_worker.settings import Settings
 # A part's objects are read and freed while the processor's cache still holds them.
 _PART_BYTES, _PART_MESSAGES = 1_500_000, 2500
 _MEASURED = 16
+
+
+class WantedFields(NamedTuple):
+    names: Sequence[str]
+    passes_over: Mapping[str, Errors]  # the errors that only make an unmapped field absent
 
 
 class Parsed:
@@ -74,44 +79,49 @@ class Parsed:
 
 
 class Parser:
+    """For one topic. A message is decoded once, however many kinds of event the topic holds."""
+
     def __init__(
-        self,
-        settings: Settings,
-        kind: EventKind,
-        wanted: Sequence[str],
-        passes_over: Mapping[str, Errors],
-        schemas: Schemas | None,
+        self, settings: Settings, kinds: Mapping[EventKind, WantedFields], schemas: Schemas | None
     ) -> None:
-        shape, where, is_mixed = Shape(), settings.where, settings.kafka.mixed
-        self.fields = FieldReader(wanted, getattr(settings.fields, kind), passes_over, shape)
-        self._chooser = Chooser(where, kind, shape) if where.all or getattr(where, kind) else None
-        # A message of a mixed topic is read as each kind, and is reported with the impressions.
-        self._reports = kind == "impression" or not is_mixed
-        self._clicks = Chooser(where, "click", shape) if is_mixed and self._reports else None
+        shape, where = Shape(), settings.where
+        self.fields = {
+            kind: FieldReader(names, getattr(settings.fields, kind), passes_over, shape)
+            for kind, (names, passes_over) in kinds.items()
+        }
+        self._choosers = {
+            kind: Chooser(where, kind, shape) if where.all or getattr(where, kind) else None
+            for kind in kinds
+        }
         self.codec = AnyFormat(shape, schemas)
 
-    def parse(self, records: Records) -> Parsed:
-        parsed, values = Parsed(records), cast(Sequence[bytes], records.values)
+    def parse(self, records: Records, *kinds: EventKind) -> dict[EventKind, Parsed]:
+        parsed = {kind: Parsed(records) for kind in kinds}
+        values = cast(Sequence[bytes], records.values)
         longest = max(map(len, filter(None, values[:_MEASURED])), default=1)
         step = min(max(_PART_BYTES // longest, _MEASURED), _PART_MESSAGES)
         for first in range(0, len(values) or 1, step):
             self._parse_part(values[first : first + step], first, parsed)
         return parsed
 
-    def _parse_part(self, values: Sequence[bytes], first: int, parsed: Parsed) -> None:
+    def _parse_part(
+        self, values: Sequence[bytes], first: int, kinds: Mapping[EventKind, Parsed]
+    ) -> None:
         documents, unreadable = self.codec.decode(values)
         rows = slice(first, first + len(values))
         readable = np.ones(len(values), bool)
         readable[list(unreadable)] = False
-        parsed.chosen[rows] = chosen = _narrowed(readable, self._chooser, documents)
-        if self._reports:
-            parsed.refusals.update({first + row: why for row, why in unreadable.items()})
-            others = readable & ~chosen
-            clicks = _narrowed(others, self._clicks, documents) if self._clicks else False
-            parsed.skipped[rows] = others & np.logical_not(clicks)
-        record = first + np.flatnonzero(chosen)
-        for name, column in self.fields.read(_among(documents, chosen)).items():
-            parsed.add(name, column, record)
+        chosen = {
+            k: _narrowed(readable, chooser, documents) for k, chooser in self._choosers.items()
+        }
+        # What is of no kind is reported once, with the topic's first.
+        if reporting := kinds.get(next(iter(chosen))):
+            reporting.refusals.update({first + row: why for row, why in unreadable.items()})
+            reporting.skipped[rows] = readable & ~np.any(list(chosen.values()), axis=0)
+        for kind, parsed in kinds.items():
+            parsed.chosen[rows], record = chosen[kind], first + np.flatnonzero(chosen[kind])
+            for name, column in self.fields[kind].read(_among(documents, chosen[kind])).items():
+                parsed.add(name, column, record)
 
 
 def _narrowed(rows: Mask, chooser: Chooser | None, documents: Column) -> Mask:

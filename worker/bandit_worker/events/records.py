@@ -60,8 +60,6 @@ class Refusals(dict[int, Refusal]):
         for record in records.tolist():
             self.setdefault(record, Refusal(reason, detail))
 
-    def spares(self, records: Ints) -> Mask | slice:
-        """Selects the rows whose record was not refused."""
-        if not self:
-            return slice(None)
+    def spares(self, records: Ints) -> Mask:
+        """Which of these records were not refused."""
         return np.isin(records, np.fromiter(self, np.int64, len(self)), invert=True)

@@ -6,16 +6,17 @@ from typing import Literal
 
 import numpy as np
 
-from bandit_worker.arrays import Hashes, Ints, Labels, Table, groups
+from bandit_worker.arrays import Hashes, Ints, Table, groups
 from bandit_worker.clock import SECOND_US
-from bandit_worker.events.columns import KeyedTrials
+from bandit_worker.events.columns import KeyedSlates
+from bandit_worker.events.keys import shards_of
 from bandit_worker.join.changes import Changes
+from bandit_worker.join.exchange import among, as_bits
 from bandit_worker.join.join import Join
 from bandit_worker.packing import pack, unpack
 
-# Trials are split by time as well as by partition, or one wrong clock would keep a whole block.
+# Trials are split by time, or one wrong clock would keep a whole block.
 _SPAN_US = 900 * SECOND_US
-_PARTITIONS = 2**16
 
 Kind = Literal["trials", "credits"]
 
@@ -23,9 +24,9 @@ Kind = Literal["trials", "credits"]
 @dataclass(frozen=True)
 class Block:
     kind: Kind  # "credits" are the keys of trials that have earned their click
-    partition: int
+    partitions: int  # as bits: those whose horizons it must be behind to expire
     newest_us: int
-    size: int
+    size: int  # in trials
     data: bytes
 
 
@@ -36,26 +37,22 @@ class _Credits(Table):
 
 
 def blocks_of(*commits: Changes) -> list[Block]:
-    shown = KeyedTrials.concatenate([changes.shown for changes in commits])
-    clicked = KeyedTrials.concatenate([changes.clicked for changes in commits])
+    shown = KeyedSlates.concatenate([changes.shown.part(KeyedSlates) for changes in commits])
+    clicked = KeyedSlates.concatenate([changes.clicked for changes in commits])
     click_keys = np.concatenate([changes.click_keys for changes in commits])
     return [*trial_blocks(shown), *credit_blocks(clicked, click_keys)]
 
 
-def trial_blocks(trials: KeyedTrials) -> Iterator[Block]:
-    for partition, newest_us, rows in _split(trials):
-        columns = trials[rows].columns()
-        columns |= {name: _small(c) for name, c in columns.items() if isinstance(c, Labels)}
-        if not columns["user"].any():
-            columns["user"] = np.empty(0, np.uint64)
-        yield Block("trials", partition, newest_us, len(rows), pack(columns))
+def trial_blocks(slates: KeyedSlates) -> Iterator[Block]:
+    for own, _ in _by_span(slates.part(KeyedSlates)):
+        stored = replace(own.narrowed(), user=own.user if own.user.any() else own.user[:0])
+        yield _block("trials", own, pack(stored))
 
 
-def credit_blocks(trials: KeyedTrials, click_keys: Hashes) -> Iterator[Block]:
-    keys = trials.keys()
-    for partition, newest_us, rows in _split(trials):
-        credits = _Credits(keys[rows], click_keys[rows])
-        yield Block("credits", partition, newest_us, len(rows), pack(credits))
+def credit_blocks(trials: KeyedSlates, click_keys: Hashes) -> Iterator[Block]:
+    """Of one trial a row."""
+    for own, rows in _by_span(trials):
+        yield _block("credits", own, pack(_Credits(own.keys(), click_keys[rows])))
 
 
 def keys_without_click(block: Block) -> Hashes:
@@ -71,19 +68,26 @@ def without_credits(block: Block, sorted_keys: Hashes) -> Block:
     return replace(block, size=len(kept), data=pack(kept))
 
 
-def unpack_trials(block: Block) -> KeyedTrials:
-    trials = unpack(block.data, KeyedTrials)
-    user = trials.user if len(trials.user) else np.zeros(block.size, np.uint64)
-    # A block may have been moved, when its topic was made anew with fewer partitions.
-    return replace(trials, partition=np.full(block.size, block.partition), user=user)
+def unpack_trials(block: Block) -> KeyedSlates:
+    slates = unpack(block.data, KeyedSlates)
+    return slates if len(slates.user) else replace(slates, user=np.zeros(len(slates), np.uint64))
 
 
-def restore(join: Join, pages: Iterable[Sequence[Block]]) -> None:
-    """Blocks must come in the order in which they were stored, so that a repeat stays one."""
+def restore(join: Join, pages: Iterable[Sequence[Block]], trials: int, shards: int) -> None:
+    """Opens the trials of these shards. The blocks come oldest first, and hold `trials` in all."""
     credited: list[Block] = []
     for blocks in pages:
-        if trials := [unpack_trials(block) for block in blocks if block.kind == "trials"]:
-            join.restore(KeyedTrials.concatenate(trials))
+        if stored := [unpack_trials(block) for block in blocks if block.kind == "trials"]:
+            slates = KeyedSlates.concatenate(stored)
+            shard = shards_of(slates.user if join.by_user else slates.impression)
+            own = among(shard, shards)
+            if join.by_user and (nobodys := slates.user == 0).any():
+                # Counted before `join.by` changed. Its user's events may come to any worker.
+                shard[nobodys], own[nobodys] = shards_of(slates.impression[nobodys]), True
+            if not len(join.trials.slates):  # room for all, if they are like the first
+                scale = trials / len(slates.arm)
+                join.trials.compact(int(own.sum() * scale), int(slates.size[own].sum() * scale))
+            join.restore(slates.only(own), shard[own])
         credited += [block for block in blocks if block.kind == "credits"]
     if credited:
         credits = _Credits.concatenate([unpack(block.data, _Credits) for block in credited])
@@ -91,11 +95,14 @@ def restore(join: Join, pages: Iterable[Sequence[Block]]) -> None:
         join.restore_credits(credits.key, credits.click, newest_us)
 
 
-def _split(trials: KeyedTrials) -> Iterator[tuple[int, int, Ints]]:
-    for place, rows in groups(trials.ts_us // _SPAN_US * _PARTITIONS + trials.partition):
-        yield place % _PARTITIONS, int(trials.ts_us[rows].max()), rows
+def _by_span(slates: KeyedSlates) -> Iterator[tuple[KeyedSlates, Ints | slice]]:
+    ts_us = slates.ts_us
+    if len(slates) and ts_us.max() - ts_us.min() < _SPAN_US:
+        yield slates, slice(None)
+    else:
+        yield from ((slates[rows], rows) for _, rows in groups(ts_us // _SPAN_US))
 
 
-def _small(labels: Labels) -> Labels:
-    labels = labels.trimmed()
-    return Labels(labels.names, labels.codes.astype(np.min_scalar_type(len(labels.names))))
+def _block(kind: Kind, slates: KeyedSlates, data: bytes) -> Block:
+    partitions = as_bits(np.flatnonzero(np.bincount(slates.partition)).tolist())
+    return Block(kind, partitions, int(slates.ts_us.max()), len(slates.arm), data)

@@ -5,16 +5,10 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from bandit_worker.arrays import Hashes, Ints, Labels, Table
-from bandit_worker.events.columns import KeyedTrials
-from bandit_worker.events.evidence import Evidence
-from bandit_worker.events.records import Reason, Refusal
-from bandit_worker.join.waiting_clicks import HeldClicks
+from bandit_worker.events.columns import Impressions, KeyedSlates
+from bandit_worker.events.evidence import Evidence, JournalEntry
+from bandit_worker.events.records import Refusal, Role
 from bandit_worker.join.watermarks import Watermarks
-
-AMBIGUITY = Refusal(
-    Reason.AMBIGUOUS,
-    "the click fits several trials: name its `experiment`, or its `arm` if slots repeat",
-)
 
 
 class Outcome(StrEnum):
@@ -42,12 +36,22 @@ class Totals(Table):
 
 
 @dataclass(frozen=True)
+class Refused:
+    """Events that the join could not use. It has only their places, and not their messages."""
+
+    role: Role
+    refusal: Refusal
+    partition: Ints
+    offset: Ints
+
+
+@dataclass(frozen=True)
 class Changes:
-    shown: KeyedTrials
-    clicked: KeyedTrials
+    shown: Impressions
+    clicked: KeyedSlates  # one trial a row
     delay_us: Ints
     click_keys: Hashes  # for each row of `clicked`
-    ambiguous: HeldClicks  # they fit several trials, and are to be dead-lettered
+    refused: list[Refused]
     totals: Totals
     outcomes: Counter[Outcome]
     marks: Watermarks
@@ -55,7 +59,12 @@ class Changes:
     def __bool__(self) -> bool:
         return bool(len(self.shown) or len(self.clicked))
 
-    def evidence(self) -> Evidence:
+    def journal_entry(self) -> JournalEntry:
         marks = self.marks
-        shown, clicked = (marks.for_learning(t).unkeyed() for t in (self.shown, self.clicked))
-        return Evidence(shown, clicked, self.delay_us, marks.impressions_us, lead_us=marks.lead_us)
+        shown, clicked = marks.for_learning(self.shown), marks.for_learning(self.clicked)
+        return JournalEntry(
+            shown, clicked, self.delay_us, marks.impressions_us, False, marks.lead_us
+        )
+
+    def evidence(self) -> Evidence:
+        return self.journal_entry().evidence()

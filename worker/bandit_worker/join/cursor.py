@@ -1,12 +1,19 @@
 """How far one partition has been read, in offsets and in event time."""
 
+from collections import deque
+from dataclasses import replace
+
+import numpy as np
+
 from bandit_worker.arrays import Ints
 from bandit_worker.clock import CLOCK_SKEW_US, DAY_US, LONG_AGO_US, SECOND_US
+from bandit_worker.join.checkpoint import ReadPosition
 from bandit_worker.join.recent_times import RecentTimes
 
 QUIET_S = 10.0
 _QUIET_IF_SLOW_S = 3600.0  # once it is idle its horizon moves on, and refuses what it sends later
 _CATCHING_UP = 2  # times the wall clock's pace
+_ANSWERS_FOR_OTHERS = 6  # what another worker reads shows only after its commit and then ours
 
 
 class Cursor:
@@ -18,29 +25,41 @@ class Cursor:
     would. Its sender's clock is wrong, so `watermark_us` is its events' time plus `slow_by_us`.
     """
 
-    def __init__(self, offset: int, now_s: float) -> None:
-        self.offset = offset  # of the next record to read
-        self._noted_offset = offset
-        self.end = offset  # the broker's latest answer
+    def __init__(self, position: ReadPosition, is_own: bool, now_s: float) -> None:
+        """One that is not the worker's own moves only by `follow`."""
+        self.offset = self._noted_offset = position.offset  # of the next record to read
+        self.end = position.offset  # the broker's latest answer
+        self._ends: deque[int] = deque(maxlen=1 + (1 if is_own else _ANSWERS_FOR_OTHERS))
+        self._events, self._live = 0, False
         self.watermark_us = LONG_AGO_US
         self.slow_by_us = 0
         self.idle = False
         self.times = RecentTimes()
-        self._due: int | None = None
         self._all_in_sight = self._catching_up = True
+        self.follow(replace(position, live=False))
         self._had_events, self._quiet_since_s = False, now_s
         self._paced_s, self._paced_us = now_s, LONG_AGO_US
 
     @property
     def behind(self) -> bool:
-        """Whether records that were there at the broker's last answer but one are still unread."""
-        return self.has_due_records_from(self.offset)
+        """Whether records are still unread that were there at an earlier answer of the broker."""
+        return not self._ends or self.offset < self._ends[0]
 
-    def has_due_records_from(self, offset: int) -> bool:
-        return self._due is None or offset < self._due
+    def position(self) -> ReadPosition:
+        return ReadPosition(self.offset, self._events, self.times.latest_us(), self._live)
+
+    def follow(self, position: ReadPosition) -> Ints:
+        """Moves to where the partition's reader stands, and returns the times that are news."""
+        news = position.events - self._events
+        ts_us = np.array(position.latest_us[-news:] if news > 0 else [], np.int64)
+        if len(ts_us):
+            self.note_events(ts_us, position.live)
+        self.offset, self._events = position.offset, position.events
+        return ts_us
 
     def note_events(self, ts_us: Ints, live: bool) -> None:
         self.times.note(ts_us, live)
+        self._events, self._live = self._events + len(ts_us), live
         self.watermark_us, self._had_events = self.times.median_us + self.slow_by_us, True
 
     def note_end(self, end: int | None, in_transaction: bool, now_s: float) -> None:
@@ -53,7 +72,8 @@ class Cursor:
         self.idle = quiet and end is not None and self.offset >= (self.end if passing_over else end)
         self._all_in_sight = end is not None and not in_transaction
         if end is not None:
-            self._due, self.end = end if self._due is None else self.end, end
+            self.end = end
+            self._ends.append(end)
         if now_s - self._paced_s >= QUIET_S:
             self._measure_pace(now_s)
 

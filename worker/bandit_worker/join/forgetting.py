@@ -25,7 +25,7 @@ class Forgetting:
         self._few_trials = min(_LITTLE, limits.open_trials // 2)
         self._few_clicks = min(_LITTLE, limits.waiting_clicks // 2)
         self._marks = Watermarks()
-        self._horizon_us = int(join.trials.horizon_us.min())  # by the topic's clock
+        self._horizon_us = join.trials.horizons.earliest_us()  # by the topic's clock
 
     def advance(self, marks: Watermarks) -> None:
         """Call it once the clicks that were read have been credited."""
@@ -34,14 +34,15 @@ class Forgetting:
         clicks_fit_us = self._waiting.horizon_that_leaves(self._few_clicks)
         fit_us = max(trials.horizon_that_leaves(self._few_trials, marks), clicks_fit_us)
         wanted_us = max(self._day_before(passed_us), fit_us)
-        trials.forget_before(min(wanted_us, passed_us - self._holding_us), marks)
+        trials.horizons.raise_to(min(wanted_us, passed_us - self._holding_us), marks)
 
         # Impressions alone can free clicks, since clicks are not read while too many are held.
         promised_us = marks.impressions_us - self._holding_us
-        horizons_us = marks.corrected(trials.horizon_us, np.arange(len(trials.horizon_us)))
-        self._horizon_us = max(min(int(horizons_us.min()), promised_us), trials.horizon_us.min())
+        own_us = trials.horizons.by_partition()
+        horizons_us = marks.corrected(own_us, np.arange(len(own_us)))
+        self._horizon_us = max(min(int(horizons_us.min()), promised_us), int(own_us.min()))
         before_us = max(self._horizon_us, min(clicks_fit_us, promised_us))
-        self._waiting.drop(self._precede(self._waiting.times_us(), before_us))
+        self._waiting.forget(self._precede(self._waiting.clicks().ts_us, before_us))
 
     def count_too_late(self, clicks: Clicks) -> int:
         """The clicks that are older than every trial remembered."""

@@ -1,5 +1,7 @@
 """A hash table over a column of keys, probed a whole batch at a time."""
 
+from typing import Self
+
 import numpy as np
 
 from bandit_worker.arrays import Hashes, Ints
@@ -22,6 +24,13 @@ class HashIndex:
         self._slots = np.full(
             max(int(len(keys) * _SLOTS_PER_KEY), _FEWEST_SLOTS), MISSING, np.int32
         )
+
+    @classmethod
+    def of(cls, keys: Hashes) -> Self:
+        """With every row indexed."""
+        index = cls(np.append(keys, np.uint64(0)))  # a search of no keys still looks at one
+        index.add(np.arange(len(keys)))
+        return index
 
     def find(self, keys: Hashes) -> Ints:
         """The row that holds each key, or MISSING."""
@@ -51,15 +60,6 @@ class HashIndex:
             pending, rows, keys = pending[other], rows[other], keys[other]
             slot = self._next(slot[other], step)
         return first
-
-    def repoint(self, rows: Ints) -> None:
-        """Makes these rows the holders of their keys, which are distinct and already indexed."""
-        slot, step = self._home(self._keys.take(rows)), 0
-        while len(rows):
-            found = self._keys.take(self._slots.take(slot)) == self._keys.take(rows)
-            self._slots[slot[found]] = rows[found]
-            step += 1
-            rows, slot = rows[~found], self._next(slot[~found], step)
 
     def _home(self, keys: Hashes) -> Ints:
         return (((keys >> _HALF) * np.uint64(len(self._slots))) >> _HALF).view(np.int64)

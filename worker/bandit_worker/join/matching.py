@@ -19,36 +19,53 @@ class Matching:
 
     def rows_of(self, clicks: Clicks) -> Ints:
         """Each click's row, MISSING or AMBIGUOUS. One found by id may be outside the window."""
-        trials = self._trials
-        first = trials.first_of_impression(clicks.subject)
-        known, named = ~clicks.by_user & (first != MISSING), clicks.experiment != 0
-        # Nearly always, the click and its impression's one experiment make the trial's key.
-        direct = known & (clicks.position == NO_POSITION) & (named | ~trials.rows.shared[first])
-        experiment = clicks.experiment.copy()
-        experiment[direct & ~named] = self._arms.scope_hash[trials.rows.arm[first[direct & ~named]]]
         rows = np.full(len(clicks), MISSING)
-        rows[direct] = trials.find(trial_keys(clicks.subject, clicks.arm, experiment)[direct])
-        for some, search in (
-            (known & ~direct, self._in_impression),
-            (clicks.by_user, self._latest),
-        ):
-            if some.any():
+        known = ~clicks.by_user & self._trials.may_hold(clicks.subject)
+        for some, search in ((known, self._in_impression), (clicks.by_user, self._latest)):
+            if len(own := clicks.only(some)):
                 # A click that is sent or read again keeps its trial, whatever has come since.
-                credited = trials.credited_to(clicks[some].keys())
-                rows[some] = np.where(credited == MISSING, search(clicks[some]), credited)
+                credited = self._trials.credited_to(own.keys())
+                rows[some] = np.where(credited == MISSING, search(own), credited)
         return rows
 
+    def rows_of_credits(self, keys: Hashes, newest_us: Ints, may_be_unnamed: Mask) -> Ints:
+        """A trial after its credit's `newest_us` is another one, under a key that was forgotten.
+
+        A credit of format 1 names no experiment, and goes to the first trial that fits it.
+        """
+        candidates = self._candidates(*self._with_keys(keys, named=True))
+        rows = candidates.last(*candidates.span(keys, LONG_AGO_US, newest_us))
+        if len(left := np.flatnonzero((rows == MISSING) & may_be_unnamed)):
+            found_keys, found = self._with_keys(keys[left], named=False)
+            first = HashIndex.of(found_keys).find(keys[left])
+            left, found = left[first != MISSING], found[first[first != MISSING]]
+            rows[left] = np.where(self._trials.times_us(found) <= newest_us[left], found, MISSING)
+        return rows
+
+    def _with_keys(self, wanted: Hashes, named: bool) -> tuple[Hashes, Ints]:
+        """The trials that have any of these keys, each with its key. It looks at every trial."""
+        index, found_keys, found_rows = HashIndex.of(wanted), [wanted[:0]], [np.empty(0, np.int64)]
+        for impression, rows in self._trials.scan():
+            experiment = self._experiment(rows) if named else np.zeros_like(impression)
+            keys = trial_keys(impression, self._arm(rows), experiment)
+            is_wanted = index.find(keys) != MISSING
+            found_keys.append(keys[is_wanted])
+            found_rows.append(rows[is_wanted])
+        return np.concatenate(found_keys), np.concatenate(found_rows)
+
     def _in_impression(self, clicks: Clicks) -> Ints:
-        trials = self._trials
-        rows = trials.rows_of_impressions(clicks.subject)
-        impression, arm = trials.rows.impression[rows], self._arms.name_hash[trials.rows.arm[rows]]
-        slot = trials.rows.position[rows].astype(np.uint64)
-        keys = np.concatenate([pair_keys(impression, arm), pair_keys(impression, slot)])
-        candidates = self._candidates(*self._named_or_not(keys, np.tile(rows, 2)))
-        target = np.where(
-            clicks.position == NO_POSITION, clicks.arm, clicks.position.astype(np.uint64)
-        )
-        wanted = trial_keys(clicks.subject, target, clicks.experiment)
+        by_slot = clicks.position != NO_POSITION
+        target = np.where(by_slot, clicks.position.astype(np.uint64), clicks.arm)
+        impression, rows = self._trials.in_impressions(clicks.subject)
+        # Targets go first, where a slot's small number is spread over all bits.
+        keys = pair_keys(self._arm(rows), impression)
+        if by_slot.any():
+            slots = pair_keys(self._trials.trials.position[rows].astype(np.uint64), impression)
+            keys, rows = np.concatenate([keys, slots]), np.tile(rows, 2)
+        target = pair_keys(target, clicks.subject)
+        clicked = HashIndex.of(target).find(keys) != MISSING
+        candidates = self._candidates(*self._named_or_not(keys[clicked], rows[clicked]))
+        wanted = pair_keys(target, clicks.experiment)
         start, end = candidates.span(
             wanted, clicks.ts_us - self._window_us, clicks.ts_us + CLOCK_SKEW_US
         )
@@ -60,14 +77,14 @@ class Matching:
         trials = self._trials
         wanted = trial_keys(clicks.subject, clicks.arm, clicks.experiment)
         keys, rows = self._named_or_not(*trials.showings(pair_keys(clicks.subject, clicks.arm)))
-        near = _may_be_latest(keys, trials.rows.ts_us[rows], wanted, clicks.ts_us)
+        near = _may_be_latest(keys, trials.times_us(rows), wanted, clicks.ts_us)
         candidates = self._candidates(keys[near], rows[near])
         rows = candidates.last(
             *candidates.span(wanted, clicks.ts_us - self._window_us, clicks.ts_us)
         )
         # Two experiments may have shown the arm at the same moment.
         met = np.flatnonzero(rows != MISSING)
-        shown_us = trials.rows.ts_us[rows[met]]
+        shown_us = trials.times_us(rows[met])
         first = candidates.rows[candidates.span(wanted[met], shown_us, shown_us)[0]]
         rows[met[self._experiment(first) != self._experiment(rows[met])]] = AMBIGUOUS
         return rows
@@ -78,13 +95,16 @@ class Matching:
         return pair_keys(np.tile(keys, 2), experiment), np.tile(rows, 2)
 
     def _candidates(self, keys: Hashes, rows: Ints) -> "_Candidates":
-        trials = self._trials.rows
+        slates, slate = self._trials.slates, self._trials.slates_of(rows)
         # Ties must not go by the order of arrival.
-        order = np.lexsort((trials.key[rows], self._experiment(rows)))
-        return _Candidates(keys[order], trials.ts_us[rows[order]], rows[order])
+        order = np.lexsort((slates.impression[slate], self._experiment(rows)))
+        return _Candidates(keys[order], slates.ts_us[slate[order]], rows[order])
+
+    def _arm(self, rows: Ints) -> Hashes:
+        return self._arms.name_hash[self._trials.trials.arm[rows]]
 
     def _experiment(self, rows: Ints) -> Hashes:
-        return self._arms.scope_hash[self._trials.rows.arm[rows]]
+        return self._arms.scope_hash[self._trials.trials.arm[rows]]
 
 
 def _may_be_latest(keys: Hashes, shown_us: Ints, wanted: Hashes, click_us: Ints) -> Mask:

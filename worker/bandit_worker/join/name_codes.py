@@ -1,12 +1,11 @@
-"""Small integer codes for names, and a limit on how many are live."""
+"""Small integer codes for names."""
 
 from collections.abc import Callable
-from itertools import compress, groupby
-from operator import itemgetter
+from itertools import compress
 
 import numpy as np
 
-from bandit_worker.arrays import Hashes, Ints, Labels, Mask, distinct, groups
+from bandit_worker.arrays import Hashes, Ints, Labels, Mask, distinct
 from bandit_worker.clock import LONG_AGO_US
 from bandit_worker.events.keys import hash_labels, pair_keys
 from bandit_worker.join.index import MISSING, HashIndex
@@ -20,8 +19,8 @@ class NameCodes:
     An entry is live if it was seen since `live_since_us(scope)`, given as a hash.
     """
 
-    def __init__(self, limit: int, live_since_us: Callable[[Hashes], Ints]) -> None:
-        self._limit, self._live_since_us = limit, live_since_us
+    def __init__(self, live_since_us: Callable[[Hashes], Ints]) -> None:
+        self._live_since_us = live_since_us
         self._scopes: list[str] = []
         self._names: list[str] = []
         self.scope_hash: Hashes = np.empty(0, np.uint64)
@@ -32,25 +31,17 @@ class NameCodes:
     def __len__(self) -> int:
         return len(self._names)
 
-    def without_room(self, scope: Labels, name: Labels, message: Ints) -> Mask:
-        """The new names of each message that would take its scope past the limit, in turn."""
-        refused = np.zeros(len(name), bool)
-        if len(self) + len(name.names) <= self._limit:
-            return refused
+    def are_live(self, scope: Labels, name: Labels) -> Mask:
         scope_hash = hash_labels(scope)
-        keys = pair_keys(scope_hash, hash_labels(name))
-        codes, live = self._index.find(keys), self._live()
-        newcomers = np.flatnonzero(~np.append(live, False)[codes])
-        held = np.sort(self.scope_hash[: len(self)][live])
-        for _, among in groups(scope.codes[newcomers]):
-            rows = newcomers[among]
-            own = scope_hash[rows[0]]
-            room = max(
-                self._limit - int(held.searchsorted(own, "right") - held.searchsorted(own)), 0
-            )
-            if len(rows) > room:
-                refused[rows] = _past_room(keys[rows], message[rows], room)
-        return refused
+        codes = self._index.find(pair_keys(scope_hash, hash_labels(name)))
+        is_live: Mask = self._last_seen_us[codes] >= self._live_since_us(scope_hash)
+        is_live[codes == MISSING] = False
+        return is_live
+
+    def live_in(self, scope: Labels) -> Ints:
+        """How many names are live in each row's scope."""
+        held, scope_hash = np.sort(self.scope_hash[: len(self)][self._live()]), hash_labels(scope)
+        return held.searchsorted(scope_hash, "right") - held.searchsorted(scope_hash)
 
     def enter(self, scope: Labels, name: Labels, ts_us: Ints) -> Ints:
         """Each row's code."""
@@ -106,17 +97,3 @@ class NameCodes:
         self._keys = pair_keys(self.scope_hash, self.name_hash)
         self._index = HashIndex(self._keys)
         self._index.add(np.arange(len(kept)))
-
-
-def _past_room(keys: Hashes, message: Ints, room: int) -> list[bool]:
-    """A message that does not fit takes no place from those after it."""
-    admitted: set[int] = set()
-    refused: list[bool] = []
-    for _, rows in groupby(zip(message.tolist(), keys.tolist(), strict=True), itemgetter(0)):
-        own = [key for _, key in rows]
-        new = set(own) - admitted
-        fits = len(admitted) + len(new) <= room
-        if fits:
-            admitted |= new
-        refused += [not fits] * len(own)
-    return refused

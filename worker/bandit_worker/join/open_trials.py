@@ -2,234 +2,215 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from bandit_worker.arrays import Hashes, Ints, Mask, Rows, Table, run_starts
-from bandit_worker.clock import FAR_AHEAD_US, LONG_AGO_US
+from bandit_worker.arrays import Hashes, Ints, Mask, Rows, Table, spread
+from bandit_worker.clock import LONG_AGO_US
+from bandit_worker.events.keys import SHARDS, pair_keys
+from bandit_worker.join.horizons import Horizons
 from bandit_worker.join.index import MISSING, HashIndex
 from bandit_worker.join.row_index import RowIndex
+from bandit_worker.join.row_store import RowStore, chunks
 from bandit_worker.join.watermarks import Watermarks
 
-_GROWTH = 1.18  # less would compact more often, and more would pass 80 bytes a trial
-_CHEAP_SPARE_ROWS = 500_000
-_LEAST_CAPACITY = 16_384
-_CLOSE_ENOUGH = 0.95
-_CHUNK = 32_768
 _SAMPLE = 65_536
 _JITTER = np.random.default_rng(0).integers(2**31, size=_SAMPLE)
 _DISCARDED_US = LONG_AGO_US - 1  # behind every horizon
 
 
 @dataclass(frozen=True)
-class CodedTrials(Table):
-    key: Hashes
+class CodedSlates(Table):
     impression: Hashes
     ts_us: Ints
-    arm: Ints  # a code of Names.arms
+    lane: Ints  # of Horizons
     segment: Ints  # a code of Names.segments
-    partition: Ints
-    position: Ints
     cohort: Ints
-    clicked: Mask
-    # Of the rows with one impression id, the first has it once they span experiments. So has each
-    # of another experiment than the first's, to pass it on when the first is dropped.
-    shared: Mask
+    context: NDArray[np.object_]
+    size: Ints
+    start: Ints  # the row of its first trial
 
-    @classmethod
-    def empty(cls) -> CodedTrials:
-        dtypes = ("u8", "u8", "i8", "i4", "i4", "u2", "i2", "u1", "?", "?")
-        return cls(*(np.empty(0, dtype) for dtype in dtypes))
+
+@dataclass(frozen=True)
+class CodedTrials(Table):
+    arm: Ints  # a code of Names.arms, which also tells the experiment
+    position: Ints
+    clicked: Mask
 
 
 class OpenTrials:
-    """Rows are appended, and a row is open while it is not behind its partition's horizon.
+    """Each message is a slate, with a run of trials. Only slates are indexed, and have a time.
 
-    Forgetting is therefore only raising a horizon. Space is won back when the columns fill up.
+    A slate is open while it is not behind its horizon, so forgetting is only raising a horizon.
+    Space is won back when the columns fill up. A "row" is a trial's, unless it says otherwise.
     """
 
-    def __init__(self, horizons_us: Mapping[int, int]) -> None:
-        self.horizon_us = np.full(max(horizons_us) + 1, FAR_AHEAD_US)
-        self.horizon_us[list(horizons_us)] = list(horizons_us.values())
-        self.contexts: dict[int, str] = {}  # by key, for contextual experiments
-        self.rows = CodedTrials.empty()
-        self.used = 0
+    def __init__(self, horizons: Horizons) -> None:
+        self.horizons = horizons
+        self._slates = RowStore(CodedSlates, ("u8", "i8", "i4", "i4", "u1", "O", "i2", "i4"))
+        self._trials = RowStore(CodedTrials, ("i4", "i2", "?"))
         self._by_user, self._by_click = RowIndex(), RowIndex()
-        # Filled only when a click needs it, up to `_listed`.
-        self._all_by_impression, self._listed = RowIndex(), 0
+        # An impression's first slate is in the hash table, open or not. Any others are in here.
+        self._further_slates = RowIndex()
         self.compact()
 
-    def add(self, trials: CodedTrials, experiment_of_arm: Hashes, showing: Hashes | None) -> Mask:
-        """Returns which trials are new. `showing` is the key by which a user's click finds each."""
-        if self.used + len(trials) > len(self.rows):
-            self.compact(room=len(trials))
-        start, self.used = self.used, self.used + len(trials)
-        for name, column in trials.columns().items():
-            getattr(self.rows, name)[start : self.used] = column
-        rows = np.arange(start, self.used)
+    @property
+    def slates(self) -> CodedSlates:
+        return self._slates.rows
 
-        first = self._index_impressions(slice(start, self.used))
-        other = experiment_of_arm[self.rows.arm[first]] != experiment_of_arm[trials.arm]
-        self.rows.shared[first[other]] = self.rows.shared[rows[other]] = True
-        new: Mask = self._first_open(rows) == rows
-        self.rows.ts_us[rows[~new]] = _DISCARDED_US
+    @property
+    def trials(self) -> CodedTrials:
+        return self._trials.rows
+
+    def add(self, slates: CodedSlates, trials: CodedTrials, showing: Hashes | None) -> Mask:
+        """Returns which trials are new. `showing` is the key by which a user's click finds each."""
+        if not (self._slates.has_room(len(slates)) and self._trials.has_room(len(trials))):
+            self.compact(len(slates), len(trials))
+        base, added = len(self.trials), self._slates.append(slates)
+        self._trials.append(trials)
+        self._place_trials(added.start, base)
+
+        slate = np.arange(added.start, added.stop)
+        further = np.flatnonzero(self._first_slates.add(slate) != slate)
+        new = _first_in_slate(slates.size, trials.arm)
+        if len(further):
+            rows = self._rows_of(slate[further])
+            new[rows - base] &= self._are_first(slates.impression[further], slate[further], rows)
+        if not new.all():
+            size = np.add.reduceat(new, self.slates.start[added] - base, dtype=np.int16)
+            self.slates.size[added], further = size, further[size[further] > 0]
+            self.slates.ts_us[slate[size == 0]] = _DISCARDED_US
+            self._trials.replace_from(base, trials[new])
+            self._place_trials(added.start, base)
+        self._further_slates.add(slates.impression[further], slate[further])
         if showing is not None:
-            self._by_user.add(showing[new], rows[new])
+            self._by_user.add(showing[new], np.arange(base, len(self.trials)))
         return new
 
     def credit(self, rows: Ints, clicks: Hashes) -> None:
-        self.rows.clicked[rows] = True
+        self.trials.clicked[rows] = True
         self._by_click.add(clicks, rows)
 
-    def find(self, keys: Hashes) -> Ints:
-        """Each key's row, or MISSING if it is not open."""
-        rows = self._by_key.find(keys)
-        found = np.flatnonzero(rows != MISSING)
-        rows[found[~self._is_open(rows[found])]] = MISSING
-        return rows
+    def slates_of(self, rows: Ints) -> Ints:
+        return self.slates.start.searchsorted(rows.astype(np.int32), "right") - 1
 
-    def find_in_any(self, keys: Hashes, experiment_of_arm: Hashes) -> Ints:
-        """The first row for keys whose experiment is 0, as in credits of format 1. It scans all."""
-        index, found = HashIndex(keys), np.full(len(keys), MISSING)
-        first = index.add(np.arange(len(keys)))
-        for chunk in reversed(_chunks(self.used)):
-            place = index.find(self.rows.key[chunk] - experiment_of_arm[self.rows.arm[chunk]])
-            hits = np.flatnonzero(place != MISSING)[::-1]  # of several writes, the last one stays
-            found[place[hits]] = chunk.start + hits
-        return found[first]
+    def times_us(self, rows: Ints) -> Ints:
+        return self.slates.ts_us[self.slates_of(rows)]
 
-    def first_of_impression(self, impressions: Hashes) -> Ints:
-        """A row that may no longer be open, or MISSING."""
-        return self._by_impression.find(impressions)
+    def may_hold(self, impressions: Hashes) -> Mask:
+        return np.not_equal(self._first_slates.find(impressions), MISSING)
 
-    def rows_of_impressions(self, impressions: Hashes) -> Ints:
-        for chunk in _chunks(self.used, self._listed):
-            self._all_by_impression.add(
-                self.rows.impression[chunk], np.arange(chunk.start, chunk.stop)
-            )
-        self._listed = self.used
-        rows = self._all_by_impression.rows_of(impressions)[1]
-        return rows[self._is_open(rows)]
+    def in_impressions(self, impressions: Hashes) -> tuple[Hashes, Ints]:
+        """The open trials under any of these ids, each with its id."""
+        first = self._first_slates.find(impressions)
+        known = first != MISSING
+        slate = np.union1d(first[known], self._further_slates.rows_of(impressions[known])[1])
+        slate = slate[self._is_open(slate)]
+        return self.slates.impression[slate].repeat(self.slates.size[slate]), self._rows_of(slate)
 
     def showings(self, keys: Hashes) -> tuple[Hashes, Ints]:
         """The open trials under any of these keys, each with its key."""
         keys, rows = self._by_user.rows_of(keys)
-        is_open = self._is_open(rows)
+        is_open = self._is_open(self.slates_of(rows))
         return keys[is_open], rows[is_open]
 
     def credited_to(self, clicks: Hashes) -> Ints:
         """The row that each click has earned its credit for, or MISSING."""
         keys, rows = self._by_click.rows_of(clicks)
-        index = HashIndex(np.append(keys, np.uint64(0)))
-        index.add(np.arange(len(keys)))
-        return np.append(rows, MISSING)[index.find(clicks)]
+        return np.append(rows, MISSING)[HashIndex.of(keys).find(clicks)]
 
-    def forget_before(self, ts_us: int, marks: Watermarks) -> None:
-        """`ts_us` is by the topic's clock, and each horizon by its partition's own."""
-        horizon_us = np.full(len(self.horizon_us), ts_us)
-        for partition, slow_by_us in marks.slow_by_us.items():
-            horizon_us[partition] -= slow_by_us
-        np.maximum(self.horizon_us, horizon_us, out=self.horizon_us)
+    def scan(self) -> Iterator[tuple[Hashes, Ints]]:
+        """Every trial with its impression's id, a part at a time."""
+        for chunk in chunks(len(self.slates)):
+            yield (
+                self.slates.impression[chunk].repeat(self.slates.size[chunk]),
+                self._rows_of(chunk),
+            )
 
     def count(self) -> int:
         """Exact for a few, and from an even sample for many: it is asked at every commit."""
-        rows, stride = self._sample()
-        return len(rows) * stride
+        slate, stride = self._sample()
+        return int(self.slates.size[slate].sum()) * stride
 
-    def sample_times(self, marks: Watermarks) -> tuple[Ints, int]:
+    def sample_times(self, marks: Watermarks) -> tuple[Ints, Ints]:
         """Times by the topic's clock, and how many trials each stands for."""
-        rows, stride = self._sample()
-        return marks.corrected(self.rows.ts_us[rows], self.rows.partition[rows]), stride
+        (slate, stride), slates = self._sample(), self.slates
+        times_us = marks.corrected(slates.ts_us[slate], slates.lane[slate] // SHARDS)
+        return times_us, slates.size[slate].astype(np.int64) * stride
 
     def horizon_that_leaves(self, count: int, marks: Watermarks) -> int:
-        if self.used <= count:
+        if len(self.trials) <= count:
             return LONG_AGO_US
-        times_us, stride = self.sample_times(marks)
-        surplus = len(times_us) - count // stride
-        if surplus <= 0:
+        times_us, trials = self.sample_times(marks)
+        if (surplus := trials.sum() - count) <= 0:
             return LONG_AGO_US
-        return int(np.partition(times_us, surplus - 1)[surplus - 1]) + 1
+        order = times_us.argsort()
+        return int(times_us[order[trials[order].cumsum().searchsorted(surplus)]]) + 1
 
-    def compact(self, room: int = 0) -> None:
-        """Drops the rows that are not open, and makes space for `room` more."""
-        # The indexes go first, and then one column at a time, to keep the peak of memory low.
-        self._by_key = self._by_impression = HashIndex(np.empty(0, np.uint64))
-        kept = np.empty(self.used, bool)
-        for chunk in _chunks(self.used):
+    def compact(self, slates: int = 0, trials: int = 0) -> None:
+        """Drops what is not open, and makes room for this many more."""
+        self._first_slates = HashIndex(np.empty(0, np.uint64))  # frees the table's memory first
+        kept = np.empty(len(self.slates), bool)
+        for chunk in chunks(len(kept)):
             kept[chunk] = self._is_open(chunk)
-        columns, self.rows = self.rows.columns(), CodedTrials.empty()
-        self.used = int(np.count_nonzero(kept))
-        needed = self.used + room
-        capacity = max(int(needed * _GROWTH) + min(needed, _CHEAP_SPARE_ROWS), _LEAST_CAPACITY)
-        for name, column in columns.items():
-            # In place while the capacity suits, since fresh memory is slow to come by.
-            suits = capacity * _CLOSE_ENOUGH <= len(column) <= capacity
-            columns[name] = _kept(
-                column, kept, column if suits else np.empty(capacity, column.dtype)
-            )
-        self.rows = CodedTrials(**columns)
-        for index in (self._by_user, self._by_click, self._all_by_impression):
-            index.keep(kept)
-        self._listed = int(np.count_nonzero(kept[: self._listed]))
-
-        self._by_key, self._by_impression = (
-            HashIndex(self.rows.key),
-            HashIndex(self.rows.impression),
-        )
-        for chunk in _chunks(self.used):
-            rows = np.arange(chunk.start, chunk.stop)
-            self._by_key.add(rows)
-            self.rows.shared[self._index_impressions(chunk)[self.rows.shared[chunk]]] = True
-        keys = np.fromiter(self.contexts, np.uint64, len(self.contexts))
-        for key in keys[self._by_key.find(keys) == MISSING].tolist():
-            del self.contexts[key]
+        kept_trials = kept.repeat(self.slates.size)
+        self._slates.keep(kept, room=slates)
+        self._trials.keep(kept_trials, room=trials)
+        self._place_trials(0, 0)
+        self._further_slates.keep(kept)
+        self._by_user.keep(kept_trials)
+        self._by_click.keep(kept_trials)
+        self._first_slates = HashIndex(self._slates.space.impression)
+        for chunk in chunks(len(self.slates)):
+            self._first_slates.add(np.arange(chunk.start, chunk.stop))
 
     def recode(self, arm: Ints, segment: Ints) -> None:
-        """Follows the pruning of the catalogues. Call `compact` first."""
-        used = self.rows[: self.used]
-        used.arm[:], used.segment[:] = arm[used.arm], segment[used.segment]
+        """Follows the pruning of the names. Call `compact` first."""
+        self.trials.arm[:] = arm[self.trials.arm]
+        self.slates.segment[:] = segment[self.slates.segment]
 
-    def _index_impressions(self, chunk: slice) -> Ints:
-        """Returns the first row of each row's impression."""
-        leads = run_starts(self.rows.impression[chunk])
-        first = self._by_impression.add(chunk.start + np.flatnonzero(leads))
-        return first.take(np.cumsum(leads) - 1)
+    def _place_trials(self, from_slate: int, from_row: int) -> None:
+        size, start = self.slates.size[from_slate:], self.slates.start[from_slate:]
+        np.cumsum(size, out=start, dtype=start.dtype)
+        start -= size
+        start += from_row
 
-    def _first_open(self, rows: Ints) -> Ints:
-        """Indexes new rows, and returns for each the first open row with its key.
+    def _rows_of(self, slate: Rows) -> Ints:
+        return spread(self.slates.start[slate], self.slates.size[slate])
 
-        A forgotten row stays indexed until the next compaction, and must not pass for the first.
-        """
-        first = self._by_key.add(rows)
-        repeats = np.flatnonzero(first != rows)
-        if len(anew := repeats[~self._is_open(first[repeats])]):
-            _, heirs, which = np.unique(first[anew], return_index=True, return_inverse=True)
-            self._by_key.repoint(rows[anew[heirs]])
-            first[anew] = rows[anew[heirs]][which]
-        return first
+    def _are_first(self, impressions: Hashes, slate: Ints, rows: Ints) -> Mask:
+        """Which trials of these further slates no earlier slate has."""
+        ids, earlier = self.in_impressions(impressions)
+        ids = np.concatenate([ids, impressions.repeat(self.slates.size[slate])])
+        # The code goes first, where it is spread over all bits: the table goes by the high ones.
+        keys = pair_keys(self.trials.arm[np.concatenate([earlier, rows])].astype(np.uint64), ids)
+        places = np.arange(len(keys))
+        is_first: Mask = HashIndex(keys).add(places) == places
+        return is_first[len(earlier) :]
 
-    def _is_open(self, rows: Rows) -> Mask:
-        is_open: Mask = self.rows.ts_us[rows] >= self.horizon_us[self.rows.partition[rows]]
-        return is_open
+    def _is_open(self, slate: Rows) -> Mask:
+        return self.horizons.keep(self.slates.ts_us[slate], self.slates.lane[slate])
 
     def _sample(self) -> tuple[Ints, int]:
-        stride = self.used // _SAMPLE + 1
-        rows = np.arange(0, self.used - stride + 1, stride)
-        rows += _JITTER[: len(rows)] % stride  # or regular repeats would line up with the stride
-        return rows[self._is_open(rows)], stride
+        stride = len(self.slates) // _SAMPLE + 1
+        slate = np.arange(0, len(self.slates) - stride + 1, stride)
+        slate += _JITTER[: len(slate)] % stride  # or regular repeats would line up with the stride
+        return slate[self._is_open(slate)], stride
 
 
-def _chunks(rows: int, first: int = 0) -> list[slice]:
-    return [slice(start, min(start + _CHUNK, rows)) for start in range(first, rows, _CHUNK)]
-
-
-def _kept(column: Any, kept: Mask, into: Any) -> Any:
-    filled = 0
-    for chunk in _chunks(len(kept)):
-        values = column[chunk][kept[chunk]]
-        into[filled : filled + len(values)] = values
-        filled += len(values)
-    return into
+def _first_in_slate(size: Ints, arm: Ints) -> Mask:
+    """False where a slate lists an arm again."""
+    first = np.ones(len(arm), bool)
+    if len(arm) > len(size):
+        arms = int(arm.max()) + 1
+        narrowest = np.min_scalar_type(len(size) * arms)
+        keys = np.arange(0, len(size) * arms, arms, dtype=narrowest).repeat(size)
+        keys += arm.astype(keys.dtype)
+        ascending = np.sort(keys)
+        if len(twice := ascending[1:][ascending[1:] == ascending[:-1]]):
+            rows = np.flatnonzero(np.isin(keys, twice))
+            first[np.delete(rows, np.unique(keys[rows], return_index=True)[1])] = False
+    return first

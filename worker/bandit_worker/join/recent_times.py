@@ -20,6 +20,11 @@ class RecentTimes:
         self._ts_us: Ints = np.empty(0, np.int64)
         self._live_run = 0
 
+    def latest_us(self) -> list[int]:
+        """As many as another worker needs to come to the same verdicts."""
+        latest_us: list[int] = self._ts_us[-_JURY:].tolist()
+        return latest_us
+
     def note(self, ts_us: Ints, live: bool = False) -> None:
         """`live` events state the present time. After a silence, they need no jury."""
         if not len(ts_us):

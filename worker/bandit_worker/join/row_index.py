@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bandit_worker.arrays import Hashes, Ints, Mask
+from bandit_worker.arrays import Hashes, Ints, Mask, spread
 
 _LONGEST_RUN = 2_000_000  # so that no merge holds up a commit
 
@@ -28,11 +28,12 @@ class RowIndex:
     def rows_of(self, keys: Hashes) -> tuple[Hashes, Ints]:
         """Each entry under any of these keys, once: its key, and its row."""
         wanted = np.unique(keys)
-        found_keys, found_rows = [wanted[:0]], [np.empty(0, np.int32)]
+        found_keys = [wanted[:0]]
+        found_rows: list[Ints] = [np.empty(0, np.int32)]
         for held, rows in self._runs:
             starts = held.searchsorted(wanted)
             sizes = held.searchsorted(wanted, "right") - starts
-            places = np.repeat(starts - (np.cumsum(sizes) - sizes), sizes) + np.arange(sizes.sum())
+            places = spread(starts, sizes)
             found_keys.append(held[places])
             found_rows.append(rows[places])
         return np.concatenate(found_keys), np.concatenate(found_rows)

@@ -1,68 +1,108 @@
-"""The clicks that have not met their trial. It may be on its way, or another worker's."""
+"""The clicks that have not met their trial, which may be on its way."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from bandit_worker.arrays import Ints, Mask
+from bandit_worker.arrays import Hashes, Ints, Mask
 from bandit_worker.clock import FAR_AHEAD_US, LONG_AGO_US
 from bandit_worker.events.columns import Clicks
+from bandit_worker.events.keys import pair_keys
 
 _SAMPLE = 65_536
+_UPDATE_COSTS = 50  # as much to load as this many clicks
+_WORTH_REWRITING = 5000
 
 
 @dataclass(frozen=True)
 class HeldClicks(Clicks):
-    first_reading: Mask  # false where what became of it may have been reported before
+    unreported: Mask  # false where what became of it may have been reported before
     untried: Mask  # true until it is tried, and again once there are trials that it could earn
+    step: Ints  # the step of the join in which it came; 0 if it was loaded
+
+
+@dataclass(frozen=True)
+class WaitingUpdate:
+    """What one commit stores of them. A forgotten click stays until all are written anew."""
+
+    added: Clicks
+    met: Hashes  # of clicks in earlier updates
+    replaces_all: bool
+
+    def __bool__(self) -> bool:
+        return bool(len(self.added) or len(self.met) or self.replaces_all)
+
+    def cost(self) -> int:
+        return len(self.added) + len(self.met) + _UPDATE_COSTS if self else 0
 
 
 class CaughtUp(NamedTuple):
-    """The times up to which a click by user may choose its showing."""
+    """A click by user may choose its showing once either of these has come as far as the click."""
 
-    new_us: int = FAR_AHEAD_US  # for the clicks that were read since the last commit
-    held_us: int = FAR_AHEAD_US
+    passed_us: int = FAR_AHEAD_US
+    steps_ago: float = 0  # all impressions are in that Kafka held this many steps ago
 
 
 class WaitingClicks:
     def __init__(self) -> None:
-        dtypes = ("u8", "?", "u8", "i2", "u8", "i8", "i4", "i8", "?", "?", "?")
+        dtypes = ("u8", "?", "u8", "i2", "u8", "i8", "u2", "u1", "i8", "?", "?", "?", "i8")
         self._held = HeldClicks(*(np.empty(0, dtype) for dtype in dtypes))
         self._new: list[HeldClicks] = []
+        self._step, self._stored = 0, 0
+        self._met = _records(self._held)
 
     def __len__(self) -> int:
         return len(self._held) + sum(map(len, self._new))
 
-    def add(self, clicks: Clicks, first_reading: Mask) -> None:
-        untried = np.ones(len(clicks), bool)
-        self._new.append(
-            HeldClicks(**clicks.columns(), first_reading=first_reading, untried=untried)
-        )
+    def add(self, clicks: Clicks) -> None:
+        self._new.append(_held(clicks, self._step + 1))
+
+    def restore(self, updates: Sequence[WaitingUpdate]) -> None:
+        self._stored = sum(update.cost() for update in updates)
+        if updates:
+            added = Clicks.concatenate([update.added for update in updates])
+            met = np.concatenate([update.met for update in updates])
+            self._held = _held(added[np.isin(_records(added), met, invert=True)], step=0)
 
     def to_try(self, from_us: int, to_us: int, caught_up: CaughtUp) -> tuple[Ints, HeldClicks]:
-        """The rows of new clicks, and of old ones in a span where new trials could earn them."""
-        old = len(self._held)
+        """Begins a step: the new clicks, and old ones in a span where new trials may earn them."""
         self._held, self._new = HeldClicks.concatenate([self._held, *self._new]), []
-        held = self._held
+        held, self._step = self._held, self._step + 1
         rows = np.flatnonzero(held.untried | ((held.ts_us >= from_us) & (held.ts_us <= to_us)))
-        until_us = np.where(rows < old, caught_up.held_us, caught_up.new_us)
-        held.untried[rows] = too_soon = held.by_user[rows] & (held.ts_us[rows] > until_us)
+        too_soon = held.by_user[rows] & (held.ts_us[rows] > caught_up.passed_us)
+        too_soon &= held.step[rows] > self._step - caught_up.steps_ago
+        held.untried[rows] = too_soon
         return rows[~too_soon], held[rows[~too_soon]]
 
     def note_reported(self, rows: Ints) -> None:
-        self._held.first_reading[rows] = False
+        self._held.unreported[rows] = False
+
+    def note_met(self, rows: Ints) -> None:
+        self._met = _records(self._held[rows[self._held.step[rows] < self._step]])
+        self.forget(rows)
+
+    def forget(self, rows: Ints | Mask) -> None:
+        kept = np.ones(len(self._held), bool)
+        kept[rows] = False
+        self._held = self._held.only(kept)
+
+    def update(self) -> WaitingUpdate:
+        """What the last step changed; or all, once most of what is stored has ceased to wait."""
+        clicks = self.clicks()
+        update = WaitingUpdate(clicks[self._held.step == self._step], self._met, False)
+        if self._stored > 2 * len(clicks) + _WORTH_REWRITING:
+            update, self._stored = WaitingUpdate(clicks, self._met[:0], True), 0
+        self._stored += update.cost()
+        return update
+
+    def clicks(self) -> Clicks:
+        """Those that were there at the last `to_try`, by row."""
+        return self._held.part(Clicks)
 
     def count_unreported(self) -> int:
-        return sum(int(clicks.first_reading.sum()) for clicks in (self._held, *self._new))
-
-    def offsets(self) -> Ints:
-        return self._held.offset
-
-    def times_us(self) -> Ints:
-        """Of the clicks that were there at the last `to_try`, by row."""
-        return self._held.ts_us
+        return sum(int(clicks.unreported.sum()) for clicks in (self._held, *self._new))
 
     def horizon_that_leaves(self, count: int) -> int:
         """Roughly, from a sample."""
@@ -71,16 +111,13 @@ class WaitingClicks:
         sample_us = self._held.ts_us[:: held // _SAMPLE + 1]
         return int(np.quantile(sample_us, 1 - count / held, method="higher"))
 
-    def drop(self, rows: Ints | Mask) -> None:
-        kept = np.ones(len(self._held), bool)
-        kept[rows] = False
-        if not kept.all():
-            self._held = self._held[kept]
 
-    def resume_offsets(self, next_offsets: Mapping[int, int]) -> dict[int, int]:
-        """Where to read from after a restart, so that every waiting click comes again."""
-        oldest = np.zeros(max(next_offsets) + 1, np.int64)
-        oldest[list(next_offsets)] = list(next_offsets.values())
-        for clicks in (self._held, *self._new):
-            np.minimum.at(oldest, clicks.partition, clicks.offset)
-        return {partition: int(oldest[partition]) for partition in next_offsets}
+def _held(clicks: Clicks, step: int) -> HeldClicks:
+    unreported, untried, steps = (np.full(len(clicks), value) for value in (step > 0, True, step))
+    return HeldClicks(**clicks.columns(), unreported=unreported, untried=untried, step=steps)
+
+
+def _records(clicks: Clicks) -> Hashes:
+    """Keys that tell a click from its repeats."""
+    origin = pair_keys(clicks.partition.astype(np.uint64), clicks.offset.astype(np.uint64))
+    return pair_keys(clicks.keys(), origin)

@@ -7,7 +7,8 @@ import numpy as np
 
 from bandit_worker.arrays import Ints
 from bandit_worker.clock import FAR_AHEAD_US, LONG_AGO_US
-from bandit_worker.events.columns import KeyedTrials
+from bandit_worker.events.columns import KeyedSlates
+from bandit_worker.events.evidence import Slates
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Watermarks:
             ts_us = ts_us + slow_by_us * (partition == number)
         return ts_us
 
-    def for_learning(self, trials: KeyedTrials) -> KeyedTrials:
+    def for_learning(self, trials: KeyedSlates) -> Slates:
         """Counting goes by the times as sent, but a trial's age should be its true one."""
         ts_us = self.corrected(trials.ts_us, trials.partition)
-        return replace(trials, ts_us=np.minimum(ts_us, self.wall_us))
+        return replace(trials.part(Slates), ts_us=np.minimum(ts_us, self.wall_us))

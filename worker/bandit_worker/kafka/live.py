@@ -2,11 +2,13 @@
 
 from collections.abc import Collection, Iterator, Mapping
 
+import numpy as np
 from confluent_kafka import Message
 
 from bandit_worker.arrays import Ints
+from bandit_worker.errors import Unavailable
 from bandit_worker.events.records import EndOffsets, Role
-from bandit_worker.kafka.cluster import Cluster
+from bandit_worker.kafka.cluster import Cluster, out_of_reach
 from bandit_worker.kafka.reader import Batch, Reader
 from bandit_worker.kafka.scan import Scan
 from bandit_worker.kafka.topics import Topic
@@ -31,10 +33,20 @@ class LiveTopic:
         return self._reader.read(_WAIT_S[self._role])
 
     def fetch(self, partition: Ints, offset: Ints) -> Iterator[Message]:
-        """Records that were read before. The reading goes on undisturbed."""
+        """Those of these records that are still there. The reading goes on undisturbed."""
+        firsts, ends = np.zeros((2, max(self.topic.partitions, int(partition.max()) + 1)), np.int64)
+        partitions = {p for p in np.unique(partition).tolist() if p < self.topic.partitions}
+        for bounds, ask in (
+            (firsts, self._cluster.first_offsets),
+            (ends, self._cluster.end_offsets),
+        ):
+            if silent := partitions - (answer := ask(self.topic, partitions)).keys():
+                raise Unavailable(out_of_reach(self.topic, silent))
+            bounds[list(answer)] = list(answer.values())
+        there = (offset >= firsts[partition]) & (offset < ends[partition])
         starts = [0] * self.topic.partitions
         self._scan = self._scan or Scan(self._kafka, self._cluster, self.topic, starts)
-        return self._scan.pick(partition, offset)
+        return self._scan.pick(partition[there], offset[there])
 
     def end_offsets(self, partitions: Collection[int]) -> EndOffsets:
         if self._cluster.describe([self.topic.name]) != [self.topic]:

@@ -93,6 +93,11 @@ class Model:
         self._touched.clear()
         return changed
 
+    def events(self, experiment: str) -> int:
+        """The trials and clicks of the arms that are held."""
+        held = self._statistics.get(experiment)
+        return int(held.impressions.sum() + held.clicks.sum()) if held else 0
+
     def note_ranking(self, experiment: str) -> None:
         """Call it before publishing: draws are made to last as long as the previous ones had to."""
         if experiment in self._statistics:

@@ -22,7 +22,7 @@ from prometheus_client.registry import Collector
 
 from bandit_worker.events.records import Reason, Role
 from bandit_worker.join.changes import Changes, Outcome, Totals
-from bandit_worker.join.shard import Shard
+from bandit_worker.join.share import Share
 from bandit_worker.learning.reports.summary import Summary
 from bandit_worker.monitoring.health import Health
 from bandit_worker.settings import Settings
@@ -97,6 +97,9 @@ class Metrics(Collector):
         self._partitions = gauge("partitions", "Impression partitions that this worker counts.")
         self._open_trials = gauge("open_trials", "Trials that can still earn a click.")
         self._waiting_clicks = gauge("waiting_clicks", "Clicks held until their trial comes.")
+        self._undelivered = gauge(
+            "undelivered_events", "The most trials and clicks that wait for one other worker."
+        )
         self._commit_seconds = Histogram(
             "bandit_commit_seconds", "How long a commit takes.", registry=registry
         )
@@ -115,7 +118,7 @@ class Metrics(Collector):
         for role, reason in product(get_args(Role), Reason):
             self._dead.labels(role, reason.value)
             self._lost.labels(role)
-        self.show_shard(None)
+        self.show_share(None)
 
     def count(
         self,
@@ -134,10 +137,11 @@ class Metrics(Collector):
         for role, count in lost.items():
             self._lost.labels(role).inc(count)
 
-    def show_shard(self, shard: Shard | None) -> None:
-        self._partitions.set(len(shard.impressions.cursors) if shard else 0)
-        self._open_trials.set(shard.join.trials.count() if shard else 0)
-        self._waiting_clicks.set(len(shard.join.waiting) if shard else 0)
+    def show_share(self, share: Share | None) -> None:
+        self._partitions.set(len(share.impressions.own) if share else 0)
+        self._open_trials.set(share.join.trials.count() if share else 0)
+        self._waiting_clicks.set(len(share.join.waiting) if share else 0)
+        self._undelivered.set(share.backpressure.undelivered if share else 0)
 
     def show_lag(self, records: Mapping[Role, float]) -> None:
         """A topic that is left out has an unknown lag, and so has any that is not shown again."""

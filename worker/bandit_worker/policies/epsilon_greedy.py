@@ -12,7 +12,7 @@ from msgspec import Meta
 from bandit_worker.arrays import Floats
 from bandit_worker.policies.arms import Arms
 from bandit_worker.policies.policy import ExperimentState, Policy, Request, best_first
-from bandit_worker.policies.slates import Slates
+from bandit_worker.policies.slates import SlateSource
 
 
 class EpsilonGreedy(Policy, frozen=True, tag="epsilon-greedy"):
@@ -38,6 +38,6 @@ class EpsilonGreedy(Policy, frozen=True, tag="epsilon-greedy"):
             rates[leaders] = 2 - rng.random(len(leaders))  # above any click rate
         return rates
 
-    def slates(self, request: Request) -> Slates:
+    def slates(self, request: Request) -> SlateSource:
         rates = request.knowledge.arms(request.names).click_rate
         return best_first(rates, request, self.epsilon, self.among)

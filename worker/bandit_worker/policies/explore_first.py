@@ -12,7 +12,7 @@ from msgspec import Meta
 from bandit_worker.arrays import Floats
 from bandit_worker.policies.arms import Arms
 from bandit_worker.policies.policy import ExperimentState, Policy, Request, best_first, uniformly
-from bandit_worker.policies.slates import Slates
+from bandit_worker.policies.slates import SlateSource
 
 
 class ExploreFirst(Policy, frozen=True, tag="explore-first"):
@@ -27,7 +27,7 @@ class ExploreFirst(Policy, frozen=True, tag="explore-first"):
     def scores(self, arms: Arms, rng: np.random.Generator) -> Floats:
         return rng.random(len(arms)) if self.exploring else arms.click_rate
 
-    def slates(self, request: Request) -> Slates:
+    def slates(self, request: Request) -> SlateSource:
         if self.exploring:
             return uniformly(request)
         return best_first(request.knowledge.arms(request.names).click_rate, request)

@@ -12,7 +12,7 @@ from msgspec import Meta
 from bandit_worker.arrays import Floats
 from bandit_worker.policies.arms import Arms, upper_triangle
 from bandit_worker.policies.policy import ExperimentState, Policy, Request, best_first
-from bandit_worker.policies.slates import Slates
+from bandit_worker.policies.slates import SlateSource
 
 DEFAULT_ALPHA = 0.5  # the most that a click's standard deviation can be
 
@@ -32,7 +32,7 @@ class LinUcb(Policy, frozen=True, tag="linucb"):
         """The bounds for a viewer without context, whose only feature is the first: a constant."""
         return self._bounds(arms, np.eye(1, arms.theta.shape[1])[0])
 
-    def slates(self, request: Request) -> Slates:
+    def slates(self, request: Request) -> SlateSource:
         x = request.knowledge.feature_values(request.context)
         return best_first(self._bounds(request.knowledge.arms(request.names), x), request)
 

@@ -11,7 +11,7 @@ import numpy as np
 from bandit_worker.arrays import Floats
 from bandit_worker.events.context import Context
 from bandit_worker.policies.arms import Arms
-from bandit_worker.policies.slates import Ordered, Pool, Slates
+from bandit_worker.policies.slates import Ordered, Pool, SlateSource
 from bandit_worker.settings import ExperimentSettings
 
 UNTRIED_SCORE = 1e9  # above any confidence bound, yet finite, as JSON needs
@@ -71,12 +71,12 @@ class Policy(msgspec.Struct, frozen=True, tag_field="name"):
         """Numbers whose descending order is one list that this policy would serve."""
         raise NotImplementedError
 
-    def slates(self, request: Request) -> Slates:
+    def slates(self, request: Request) -> SlateSource:
         """Every list that this policy would serve, each with its chance."""
         raise NotImplementedError
 
 
-def uniformly(request: Request) -> Slates:
+def uniformly(request: Request) -> SlateSource:
     """Every order alike. Multipliers need a draw to act on, so they get a uniform one."""
     count = len(request.names)
     if request.multipliers is None:
@@ -86,7 +86,7 @@ def uniformly(request: Request) -> Slates:
 
 def best_first(
     scores: Floats, request: Request, epsilon: float = 0.0, among: int | None = None
-) -> Slates:
+) -> SlateSource:
     if request.multipliers is not None:
         # A negative score would be made worse by a larger multiplier.
         scores = np.maximum(scores, 1e-12) * request.multipliers

@@ -9,7 +9,7 @@ import numpy as np
 from bandit_worker.arrays import Floats
 from bandit_worker.policies.arms import Arms
 from bandit_worker.policies.policy import Policy, Request, uniformly
-from bandit_worker.policies.slates import Slates
+from bandit_worker.policies.slates import SlateSource
 
 
 class Random(Policy, frozen=True, tag="random"):
@@ -18,5 +18,5 @@ class Random(Policy, frozen=True, tag="random"):
     def scores(self, arms: Arms, rng: np.random.Generator) -> Floats:
         return rng.random(len(arms))
 
-    def slates(self, request: Request) -> Slates:
+    def slates(self, request: Request) -> SlateSource:
         return uniformly(request)

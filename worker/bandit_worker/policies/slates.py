@@ -12,7 +12,7 @@ from bandit_worker.arrays import Floats, Ints
 _MOST_SAMPLED_CELLS = 2_500_000  # bounds the work of sampling among many tied candidates
 
 
-class Slates(Protocol):
+class SlateSource(Protocol):
     @property
     def nbytes(self) -> int: ...
 

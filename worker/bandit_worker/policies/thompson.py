@@ -11,7 +11,7 @@ import numpy as np
 from bandit_worker.arrays import Floats
 from bandit_worker.policies.arms import Arms
 from bandit_worker.policies.policy import Policy, Request, uniformly
-from bandit_worker.policies.slates import Pool, Slates
+from bandit_worker.policies.slates import Pool, SlateSource
 
 
 class Thompson(Policy, frozen=True, tag="thompson"):
@@ -22,7 +22,7 @@ class Thompson(Policy, frozen=True, tag="thompson"):
     def scores(self, arms: Arms, rng: np.random.Generator) -> Floats:
         return rng.beta(arms.draw_alpha, arms.draw_beta)
 
-    def slates(self, request: Request) -> Slates:
+    def slates(self, request: Request) -> SlateSource:
         if request.multipliers is None and not request.knowledge.knows_any(request.names):
             return uniformly(request)
         draws = request.knowledge.draws(request.names)

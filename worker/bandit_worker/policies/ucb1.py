@@ -19,7 +19,7 @@ from bandit_worker.policies.policy import (
     Request,
     best_first,
 )
-from bandit_worker.policies.slates import Slates
+from bandit_worker.policies.slates import SlateSource
 
 
 class Ucb1(Policy, frozen=True, tag="ucb1"):
@@ -34,7 +34,7 @@ class Ucb1(Policy, frozen=True, tag="ucb1"):
     def scores(self, arms: Arms, rng: np.random.Generator) -> Floats:
         return self._bounds(arms)
 
-    def slates(self, request: Request) -> Slates:
+    def slates(self, request: Request) -> SlateSource:
         return best_first(self._bounds(request.knowledge.arms(request.names)), request)
 
     def _bounds(self, arms: Arms) -> Floats:

@@ -25,7 +25,7 @@ from bandit_worker.policies.policy import (
     Request,
     best_first,
 )
-from bandit_worker.policies.slates import Slates
+from bandit_worker.policies.slates import SlateSource
 
 DEFAULT_ALPHA = 0.1
 
@@ -59,7 +59,7 @@ class Ucb2(Policy, frozen=True, tag="ucb2"):
     def scores(self, arms: Arms, rng: np.random.Generator) -> Floats:
         return self._priorities(arms)
 
-    def slates(self, request: Request) -> Slates:
+    def slates(self, request: Request) -> SlateSource:
         return best_first(self._priorities(request.knowledge.arms(request.names)), request)
 
     def _priorities(self, arms: Arms) -> Floats:

@@ -39,6 +39,7 @@ Keys = dict[str, frozenset[bytes]]  # by experiment
 class Update(NamedTuple):
     messages: list[tuple[bytes, bytes | None]]
     keys: Keys  # that are in use afterwards
+    sizes: dict[str, int]  # of each new version, in bytes
 
 
 def version_after(last: int) -> int:
@@ -60,7 +61,7 @@ class RankingEncoder:
         self, model: Model, controls: Mapping[str, Controls], old_keys: Keys, version: int
     ) -> Update:
         """A version of each experiment in `old_keys`. What is no longer listed is withdrawn."""
-        update, live = Update([], {}), live_experiments(model, controls)
+        update, live = Update([], {}, {}), live_experiments(model, controls)
         for name, before in old_keys.items():
             own = []
             if name in live:
@@ -69,6 +70,7 @@ class RankingEncoder:
                 own = self.messages(model.beliefs(name, in_force.priors), in_force, version)
             update.messages.extend(own)
             update.keys[name] = frozenset(key for key, _ in own)
+            update.sizes[name] = sum(len(value) for _, value in own)
             for key in sorted(before - update.keys[name]):
                 # Rankers read the gone message, and the tombstone lets Kafka drop the key.
                 update.messages.extend([(key, self.gone_message(key, version)), (key, None)])

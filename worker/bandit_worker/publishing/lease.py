@@ -9,8 +9,9 @@ import sqlalchemy as sa
 from bandit_worker.publishing.encoder import Keys, version_after
 from bandit_worker.store import leases
 from bandit_worker.store.database import Database
-from bandit_worker.store.statements import now_s
 from bandit_worker.store.tables import publisher, ranking_keys
+
+_ITS_ROW = [1]
 
 
 class PublisherLease:
@@ -22,9 +23,9 @@ class PublisherLease:
 
     def take(self) -> bool:
         with self._database.writing() as connection:
-            row = leases.take(connection, publisher, sa.true(), self._holder)
-            if row is None:
+            if not (rows := leases.take(connection, publisher, sa.true(), self._holder)):
                 return False
+            (row,) = rows
             self._epoch, self._version = row.epoch, max(row.version, self._version)
             stored, used = connection.execute(ranking_keys.select()), self.keys
             self.keys = {name: frozenset(map(str.encode, keys)) for name, keys in stored}
@@ -34,7 +35,7 @@ class PublisherLease:
 
     def renew(self) -> None:
         with self._using_epoch, self._database.writing() as connection:
-            leases.renew(connection, publisher, sa.true(), self._epoch)
+            leases.renew(connection, publisher, _ITS_ROW, self._epoch)
 
     def release(self) -> None:
         with self._database.writing() as connection:
@@ -46,10 +47,10 @@ class PublisherLease:
         with self._using_epoch:
             epoch = leases.new_epoch()
             with self._database.writing(patience_s) as connection:
-                leases.renew(connection, publisher, sa.true(), self._epoch, epoch=epoch)
+                leases.renew(connection, publisher, _ITS_ROW, self._epoch, epoch=epoch)
                 yield connection
                 # Again, since the transaction may have outlasted the lease.
-                leases.renew(connection, publisher, sa.true(), epoch, version=self._version)
+                leases.renew(connection, publisher, _ITS_ROW, epoch, version=self._version)
             self._epoch = epoch
 
     def next_version(self) -> int:
@@ -71,10 +72,6 @@ class PublisherLease:
                         ranking_keys.insert().values(experiment=name, message_keys=texts)
                     )
         self.keys = {name: now for name, now in (self.keys | changed).items() if now}
-
-
-def is_publishing(connection: sa.Connection) -> bool:
-    return bool(connection.scalar(sa.select(publisher.c.lease_until_s > now_s(connection))))
 
 
 def controls_version(connection: sa.Connection) -> int:

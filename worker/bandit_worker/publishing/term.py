@@ -8,6 +8,7 @@ from bandit_worker.clock import LONG_AGO_US
 from bandit_worker.controls import Controls, controls_in_force
 from bandit_worker.learning.reports.summary import Summary
 from bandit_worker.monitoring.metrics import PublisherStatus
+from bandit_worker.publishing.budget import Budget
 from bandit_worker.publishing.encoder import RankingEncoder, live_experiments
 from bandit_worker.publishing.lease import PublisherLease, controls_version
 from bandit_worker.publishing.writer import RankingWriter
@@ -20,7 +21,6 @@ log = logging.getLogger(__name__)
 
 _PUBLISH_S = 0.5  # each version costs every Ranker a few milliseconds of new draws
 _LONGEST_PUBLISH_GAP_S = 8.0  # a write may be slow only because it waited out an outage
-_REFRESH_S = 30.0  # for an unchanged experiment, so that its age means something
 _STORING_PATIENCE_S = 15
 
 
@@ -36,7 +36,8 @@ class Term:
         self._encoder = RankingEncoder(settings)
         self._controls: dict[str, Controls] = {}
         self._controls_version = -1
-        self._published_at: dict[str, float] = {}
+        self._budget, self._published_at_s = Budget(), time.monotonic()
+        self._put_off: set[str] = set()  # until the budget allows
         self._summaries: dict[str, Summary] = {}
         self._unsummarized: set[str] = set()
         # The join shares this process, so each job keeps to a share of the time.
@@ -47,7 +48,7 @@ class Term:
     def step(self, last: bool) -> None:
         steered = self._catch_up()
         if last or steered or self._publishing.due():
-            self._publish(steered)
+            self._publish(steered, last)
         # Regret is charged once, so not while a backlog's clicks are all still unread.
         informed = self._model.clicks_read_until_us > LONG_AGO_US
         if informed and self._unsummarized and self._summarizing.due():
@@ -64,8 +65,7 @@ class Term:
                 self._stored.save(connection, snapshot)
 
     def status(self) -> PublisherStatus:
-        newest = max(self._published_at.values(), default=time.monotonic())
-        return PublisherStatus(list(self._summaries.values()), published_at_s=newest)
+        return PublisherStatus(list(self._summaries.values()), self._published_at_s)
 
     def _catch_up(self) -> set[str]:
         """Returns the experiments whose controls have changed."""
@@ -86,21 +86,27 @@ class Term:
                 )
         return steered
 
-    def _publish(self, steered: set[str]) -> None:
-        learning, now = set(self._model.experiments()), time.monotonic()
-        live = set(live_experiments(self._model, self._controls))
-        self._published_at = {n: at for n, at in self._published_at.items() if n in live}
+    def _publish(self, steered: set[str], last: bool) -> None:
+        model, budget, now_s = self._model, self._budget, time.monotonic()
+        learning, live = set(model.experiments()), set(live_experiments(model, self._controls))
+        budget.keep(live)
         self._summaries = {n: summary for n, summary in self._summaries.items() if n in learning}
-        fresh = {name for name, at in self._published_at.items() if now - at < _REFRESH_S}
-        changed = {*self._model.changed(), *steered}
-        due = changed | (live - fresh) | (self._lease.keys.keys() - live)
+        changed = {*model.changed(), *steered}
+        self._unsummarized |= changed
+        wanted = (self._put_off & live) | changed | {n for n in live if budget.is_stale(n, now_s)}
+        due = {name for name in wanted if budget.allows(name, model.events(name), now_s)}
+        due |= steered | (self._lease.keys.keys() - live) | (wanted if last else set())
         if due:
             with self._publishing.running():
-                self._write(due)
-            self._published_at.update(dict.fromkeys(due & live, now))
-            self._unsummarized |= changed
+                sizes = self._write(due)
+            for name in due & live:
+                budget.note(name, sizes[name], model.events(name), now_s)
+        self._put_off = wanted - due
+        if due or wanted or not live:
+            self._published_at_s = now_s
 
-    def _write(self, due: set[str]) -> None:
+    def _write(self, due: set[str]) -> dict[str, int]:
+        """Returns each experiment's bytes."""
         old = {name: self._lease.keys.get(name, frozenset()) for name in sorted(due)}
         update = self._encoder.update(self._model, self._controls, old, self._lease.next_version())
         # This checks the lease after the writer was opened, so only the newest writer gets past.
@@ -108,6 +114,7 @@ class Term:
         self._writer.write(update.messages)
         if update.keys != old:
             self._lease.record(update.keys)
+        return update.sizes
 
     def _summarize(self) -> None:
         for name in self._unsummarized.intersection(self._model.experiments()):

@@ -11,7 +11,7 @@ from bandit_worker.arrays import Floats
 from bandit_worker.errors import BanditError
 from bandit_worker.events.context import Context
 from bandit_worker.policies.policy import Request
-from bandit_worker.policies.slates import Ordered, Pool, Slates
+from bandit_worker.policies.slates import Ordered, Pool, SlateSource
 from bandit_worker.serving.ids import Id, candidate_names
 from bandit_worker.serving.personal import (
     LIST_POLICY_DRAWS,
@@ -123,7 +123,7 @@ def _slots(k: int | None, names: Sequence[str]) -> int:
 
 def _listwise(
     list_policy: SlotScorer, sampler: Sampler, request: Request, viewer: Personalization
-) -> Slates:
+) -> SlateSource:
     """The list policy reorders every joint draw, so that propensities remain plain counts."""
     count, k = len(request.names), request.k
     shortlist = min(list_policy.shortlist, count)

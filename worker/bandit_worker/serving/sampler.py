@@ -10,7 +10,7 @@ import numpy as np
 from bandit_worker.arrays import Floats
 from bandit_worker.events.context import Context, features
 from bandit_worker.policies.arms import Arms
-from bandit_worker.policies.slates import Slates
+from bandit_worker.policies.slates import SlateSource
 from bandit_worker.serving.versions import UNSEEN_ROW, RankingVersion
 
 V = TypeVar("V")
@@ -51,7 +51,7 @@ class Offer(NamedTuple):
     """What can be served from one list of candidates."""
 
     places: Sequence[int]  # for each column of `slates`, its index in the caller's list
-    slates: Slates
+    slates: SlateSource
 
 
 class Sampler:

@@ -1,54 +1,69 @@
 """Open trials in the database."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Collection, Iterable, Iterator
+from typing import Any, NamedTuple
 
+import numpy as np
 import sqlalchemy as sa
 
 from bandit_worker.join.blocks import Block
+from bandit_worker.join.exchange import ALL_SHARDS, as_bits
+from bandit_worker.join.horizons import Horizons
+from bandit_worker.store.claims import claimed_by
 from bandit_worker.store.formats import block_format
+from bandit_worker.store.statements import select_packed
 from bandit_worker.store.tables import blocks
 
 _PAGE_TRIALS = 100_000
 _PAGE_BLOCKS = 2_000
 
 
-def add_blocks(connection: sa.Connection, added: Iterable[Block]) -> None:
-    if rows := list(map(block_row, added)):
-        connection.execute(blocks.insert(), rows)
+class Holding(NamedTuple):
+    """Some shards. Which trials those are depends on the key, which is `join.by`."""
+
+    shards: int = ALL_SHARDS
+    by_user: bool = False
+
+
+EVERY_SHARD = Holding()
+
+
+def add_blocks(
+    connection: sa.Connection, added: Iterable[Block], holding: Holding = EVERY_SHARD
+) -> list[int]:
+    """Returns their ids."""
+    rows = [block_row(block) | holding._asdict() for block in added]
+    return list(connection.scalars(blocks.insert().returning(blocks.c.id), rows)) if rows else []
 
 
 def block_row(block: Block) -> dict[str, Any]:
     return vars(block) | block_format(block.kind).columns(block.data)
 
 
-def delete_expired(connection: sa.Connection, horizons_us: Mapping[int, int]) -> None:
-    expired = [
-        sa.and_(blocks.c.partition == partition, blocks.c.newest_us < horizon_us)
-        for partition, horizon_us in horizons_us.items()
-    ]
-    connection.execute(blocks.delete().where(sa.or_(*expired)))
+def delete_blocks(connection: sa.Connection, ids: Collection[int]) -> None:
+    connection.execute(blocks.delete().where(blocks.c.id.in_(ids)))
 
 
-def latest_id(connection: sa.Connection) -> int:
-    return connection.scalar(sa.select(sa.func.max(blocks.c.id))) or 0
+def delete_expired(connection: sa.Connection, horizons: Horizons) -> None:
+    """`horizons` are those of every shard, since a block may hold any."""
+    horizons_us, expired = horizons.by_partition(), []
+    for horizon_us in np.unique(horizons_us).tolist():
+        slower = as_bits(np.flatnonzero(horizons_us < horizon_us).tolist())
+        holds_none = blocks.c.partitions.bitwise_and(slower) == 0
+        expired.append(sa.and_(blocks.c.newest_us < horizon_us, holds_none))
+    # What is locked is being deleted by another worker.
+    ids = sa.select(blocks.c.id).where(sa.or_(*expired)).with_for_update(skip_locked=True)
+    connection.execute(blocks.delete().where(blocks.c.id.in_(ids)))
 
 
-def delete_between(
-    connection: sa.Connection, partitions: Collection[int], after: int, until: int
-) -> None:
-    own = blocks.delete().where(blocks.c.partition.in_(partitions))
-    connection.execute(own.where(blocks.c.id > after, blocks.c.id <= until))
-
-
-def count_trials(connection: sa.Connection, partitions: Collection[int]) -> int:
+def count_trials(connection: sa.Connection, holding: Holding = EVERY_SHARD) -> int:
     query = sa.select(sa.func.sum(blocks.c.size)).where(blocks.c.kind == "trials")
-    return int(connection.scalar(query.where(blocks.c.partition.in_(partitions))) or 0)
+    return int(connection.scalar(query.where(_may_hold(holding))) or 0)
 
 
-def pages(connection: sa.Connection, partitions: Collection[int]) -> list[list[int]]:
-    """The ids of these partitions' blocks, oldest first, in groups of a size to read at once."""
-    query = sa.select(blocks.c.id, blocks.c.size).where(blocks.c.partition.in_(partitions))
+def pages(connection: sa.Connection, holding: Holding = EVERY_SHARD) -> list[list[int]]:
+    """The ids of these shards' blocks, oldest first, in groups of a size to read at once."""
+    query = sa.select(blocks.c.id, blocks.c.size).where(_may_hold(holding))
     found: list[list[int]] = []
     trials = _PAGE_TRIALS
     for block_id, size in connection.execute(query.order_by(blocks.c.id)):
@@ -61,7 +76,11 @@ def pages(connection: sa.Connection, partitions: Collection[int]) -> list[list[i
 
 
 def read_blocks(connection: sa.Connection, ids: list[int]) -> Iterator[Block]:
-    query = sa.select(blocks).where(blocks.c.id.in_(ids)).order_by(blocks.c.id)
+    query = select_packed(blocks).where(blocks.c.id.in_(ids))
     for row in connection.execute(query):
         data = block_format(row.kind).read(row)
-        yield Block(row.kind, row.partition, row.newest_us, row.size, data)
+        yield Block(row.kind, row.partitions, row.newest_us, row.size, data)
+
+
+def _may_hold(holding: Holding) -> sa.ColumnElement[bool]:
+    return sa.or_(claimed_by(blocks, holding.shards), blocks.c.by_user != holding.by_user)

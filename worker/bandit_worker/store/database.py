@@ -14,7 +14,9 @@ import sqlalchemy as sa
 from bandit_worker.errors import BanditError, Unavailable
 from bandit_worker.settings.secrets import SecretFile
 from bandit_worker.store import fitness
+from bandit_worker.store.leases import is_publishing
 from bandit_worker.store.stalls import Stalls
+from bandit_worker.store.statements import BINARY
 
 if TYPE_CHECKING:
     from alembic.config import Config
@@ -23,6 +25,7 @@ VERSION_TABLE = "bandit_schema_version"
 
 _MIGRATION_LOCK = 0x62616E646974
 _STALL_S = 10
+_BINARY_FORMAT = 1  # in the wire protocol
 _PACKAGE = Path(__file__).parents[1]
 _PASSING_FAULTS = (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.InternalError)
 _POSTGRES_DEFAULTS = {
@@ -111,8 +114,16 @@ class Database:
             return sa.inspect(connection).has_table(VERSION_TABLE)
 
     def require_schema(self) -> None:
+        """Migrates an earlier one, unless that would stop the workers that are using it."""
         if not self.is_set_up():
             raise BanditError(f"{self} holds nothing yet: start the worker, or replay a log")
+        if self.pending_migrations():
+            with self.reading() as connection:
+                if is_publishing(connection):
+                    raise BanditError(
+                        f"workers of an earlier release use {self}: upgrade them first"
+                    )
+            self.migrate()
         self._has_had_tables = True
 
     def require_fitness(self) -> None:
@@ -197,7 +208,14 @@ def _postgres(url: sa.URL) -> sa.Engine:
     # Prepared statements would not survive PgBouncer's transaction pooling.
     fixed = {"prepare_threshold": None, "client_encoding": "utf8"}
     # Whatever the server's default, a writer must see the commit whose lock it has waited for.
-    return sa.create_engine(url, connect_args=options | fixed, isolation_level="READ COMMITTED")
+    engine = sa.create_engine(url, connect_args=options | fixed, isolation_level="READ COMMITTED")
+
+    @sa.event.listens_for(engine, "before_cursor_execute", named=True)
+    def fetch_in_binary_where_asked(cursor: Any, context: Any, **_others: object) -> None:
+        if context and context.execution_options.get(BINARY):
+            cursor.format = _BINARY_FORMAT
+
+    return engine
 
 
 def _sqlite(url: sa.URL) -> sa.Engine:

@@ -60,11 +60,21 @@ def _of_no_experiment_and_no_click(fields: Fields) -> Fields:
     return fields | {"key": pair_keys(keys, unknown), "click": unknown}
 
 
-TRIALS = Format("trials", [_without_users])
+def _as_slates(fields: Fields) -> Fields:
+    return fields | {"size": np.ones(len(fields.get("ts_us", ())), np.int16)}
+
+
+def _with_slates(fields: Fields) -> Fields:
+    return fields | {name: _as_slates(fields.get(name, {})) for name in ("shown", "clicked")}
+
+
+TRIALS = Format("trials", [_without_users, _as_slates])
 CREDITS = Format("credits", [_of_no_experiment_and_no_click])
-JOURNAL = Format("journal", [_with_watermark_and_lead])
+JOURNAL = Format("journal", [_with_watermark_and_lead, _with_slates])
 CLOCKS = Format("clocks", [_with_watermark_and_lead])
 STATISTICS = Format("statistics")
+MAIL = Format("mail")
+WAITING = Format("waiting")
 
 
 def block_format(kind: str) -> Format:

@@ -5,6 +5,7 @@ succeeds only in a database that holds that process's every commit, and nobody e
 """
 
 import secrets
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import sqlalchemy as sa
@@ -30,32 +31,38 @@ def is_free(connection: sa.Connection, table: sa.Table, holder: str) -> sa.Colum
 
 
 def take(
-    connection: sa.Connection, table: sa.Table, row: sa.ColumnElement[bool], holder: str
-) -> sa.Row[Any] | None:
-    """The row, unless another process's lease on it still runs."""
-    taking = table.update().where(row, is_free(connection, table, holder))
+    connection: sa.Connection, table: sa.Table, rows: sa.ColumnElement[bool], holder: str
+) -> Sequence[sa.Row[Any]]:
+    """The rows, but for those on which another process's lease still runs."""
+    taking = table.update().where(rows, is_free(connection, table, holder))
     until_s = now_s(connection) + LEASE_S
     taking = taking.values(epoch=new_epoch(), holder=holder, lease_until_s=until_s)
-    return connection.execute(taking.returning(table)).one_or_none()
+    return connection.execute(taking.returning(table)).all()
 
 
 def renew(
     connection: sa.Connection,
     table: sa.Table,
-    row: sa.ColumnElement[bool],
+    keys: Collection[int],
     held_epoch: int,
     **values: Any,
 ) -> None:
-    """Locks the row until the transaction ends, so that nobody takes it halfway through."""
-    renewing = table.update().where(row, table.c.epoch == held_epoch)
+    """Locks the rows until the transaction ends, so that nobody takes one halfway through."""
+    (key,) = table.primary_key
+    held = sa.select(key).where(key.in_(keys), table.c.epoch == held_epoch).order_by(key)
+    renewing = table.update().where(key.in_(held.with_for_update()))
     renewing = renewing.values(lease_until_s=now_s(connection) + LEASE_S, **values)
-    if connection.execute(renewing).rowcount != 1:
+    if connection.execute(renewing).rowcount != len(keys):
         raise Fenced
 
 
 def release(connection: sa.Connection, table: sa.Table, holder: str) -> None:
     mine = table.update().where(table.c.holder == holder)
     connection.execute(mine.values(holder=None, lease_until_s=0))
+
+
+def is_publishing(connection: sa.Connection) -> bool:
+    return bool(connection.scalar(sa.select(tables.publisher.c.lease_until_s > now_s(connection))))
 
 
 def lock_publisher_row(connection: sa.Connection) -> None:
@@ -65,6 +72,6 @@ def lock_publisher_row(connection: sa.Connection) -> None:
 
 def fence_everyone(connection: sa.Connection) -> None:
     """Holds off all workers until the transaction ends, and makes them load again after it."""
-    for table in (tables.publisher, tables.checkpoints):
+    for table in (tables.publisher, tables.partitions):
         connection.execute(sa.select(table.c.epoch).order_by(*table.primary_key).with_for_update())
         connection.execute(table.update().values(epoch=new_epoch()))

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from xxhash import xxh3_128_digest
 
 from bandit_worker.clock import FAR_AHEAD_US
-from bandit_worker.events.evidence import Evidence
+from bandit_worker.events.evidence import JournalEntry
 from bandit_worker.learning.beliefs import Beliefs
 from bandit_worker.learning.model import Model
 from bandit_worker.packing import unpack
@@ -17,8 +17,8 @@ from bandit_worker.store.controls import read_controls
 from bandit_worker.store.database import Database
 from bandit_worker.store.formats import JOURNAL, snapshot_format
 from bandit_worker.store.leases import Fenced, fence_everyone
-from bandit_worker.store.statements import insert_columns
-from bandit_worker.store.tables import checkpoints, journal, posteriors, snapshots
+from bandit_worker.store.statements import insert_columns, select_packed
+from bandit_worker.store.tables import journal, partitions, posteriors, snapshots
 
 _SEED = 0  # its draws only serve reports, which should read the same each time
 _ENTRIES_AT_ONCE = 8
@@ -44,7 +44,7 @@ class StoredModel:
     def __init__(self, connection: sa.Connection, settings: Settings) -> None:
         dumped = {
             row.experiment: snapshot_format(row.experiment).read(row)
-            for row in connection.execute(snapshots.select())
+            for row in connection.execute(select_packed(snapshots))
         }
         self.model = Model.load(settings, dumped, _SEED)
         self._digests = {name: xxh3_128_digest(data) for name, data in dumped.items()}
@@ -53,16 +53,16 @@ class StoredModel:
         self.catch_up(connection)
 
     def catch_up(self, connection: sa.Connection) -> None:
-        behind = sa.select(sa.func.min(checkpoints.c.click_watermark_us))
-        read_until_us = connection.scalar(behind.where(checkpoints.c.clicks_behind))
+        behind = sa.select(sa.func.min(partitions.c.click_watermark_us))
+        read_until_us = connection.scalar(behind.where(partitions.c.clicks_behind))
         self.model.clicks_read_until_us = FAR_AHEAD_US if read_until_us is None else read_until_us
         stored = set(connection.scalars(sa.select(journal.c.id)))
         if not self.absorbed <= stored:
             raise Fenced
         for ids in _chunks(sorted(stored - self.absorbed), _ENTRIES_AT_ONCE):
-            entries = journal.select().where(journal.c.id.in_(ids)).order_by(journal.c.id)
+            entries = select_packed(journal).where(journal.c.id.in_(ids))
             for row in connection.execute(entries):
-                self.model.absorb(unpack(JOURNAL.read(row), Evidence))
+                self.model.absorb(unpack(JOURNAL.read(row), JournalEntry).evidence())
             self.absorbed.update(ids)
 
     def snapshot(self, connection: sa.Connection) -> Snapshot:

@@ -1,30 +1,33 @@
 """A worker's hold on its partitions: take them, load their state, and commit under the fence."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from typing import Any
 
+import numpy as np
 import sqlalchemy as sa
 
-from bandit_worker.clock import LONG_AGO_US, Clock
-from bandit_worker.join.blocks import Block, blocks_of, restore
-from bandit_worker.join.changes import Changes
+from bandit_worker.arrays import Ints, Mask
+from bandit_worker.clock import Clock
+from bandit_worker.events.keys import SHARDS
+from bandit_worker.join.blocks import Block, restore
 from bandit_worker.join.checkpoint import Checkpoint
-from bandit_worker.join.shard import Shard
+from bandit_worker.join.exchange import Assignment, Inbox
+from bandit_worker.join.places import Admission, Sightings
+from bandit_worker.join.share import Settlement, Share
 from bandit_worker.packing import pack
 from bandit_worker.settings import Settings
-from bandit_worker.store import blocks, leases, tables
+from bandit_worker.store import blocks, checkpoints, exchange, leases, tables, waiting_clicks
+from bandit_worker.store.block_writer import BlockWriter
+from bandit_worker.store.census import take_census
 from bandit_worker.store.database import Database
 from bandit_worker.store.formats import JOURNAL
 from bandit_worker.store.replays import replayed_spans
 from bandit_worker.store.statements import unrepeatable_id
-from bandit_worker.store.topics import as_checkpoint
-from bandit_worker.store.totals import add_totals, enter_live_arms
+from bandit_worker.store.totals import add_totals
 
-_PARTITION = tables.checkpoints.c.partition
-_MERGED_COMMITS = 60
-_MERGED_TRIALS = 100_000
+_PARTITION = tables.partitions.c.partition
 _PATIENCE_S = 5
 _TOTALS_PER_SECOND = 50_000
 
@@ -32,89 +35,121 @@ _TOTALS_PER_SECOND = 50_000
 class PartitionStore:
     def __init__(self, database: Database, settings: Settings, holder: str) -> None:
         self._database, self._settings, self._holder = database, settings, holder
-        self._epochs: dict[int, int] = {}
-        self._small: list[Changes] = []  # the latest commits, if they were small
-        self._small_after = 0  # their blocks have higher ids than this
-        self.others_us = LONG_AGO_US  # the furthest that any worker had come at the last commit
+        self._assignment, self._epoch = Assignment(frozenset(), 1), 0
 
     @property
-    def partitions(self) -> set[int]:
-        return set(self._epochs)
+    def partitions(self) -> frozenset[int]:
+        return self._assignment.leased
 
     def any_free(self, partitions: Collection[int]) -> bool:
         with self._database.reading() as connection:
-            free = leases.is_free(connection, tables.checkpoints, self._holder)
+            free = leases.is_free(connection, tables.partitions, self._holder)
             query = sa.select(_PARTITION).where(_PARTITION.in_(partitions), free)
             return connection.execute(query).first() is not None
 
-    def take(self, partitions: Collection[int], click_partitions: int) -> list[Checkpoint]:
+    def take(self, partitions: Collection[int]) -> None:
         """Takes those of the partitions that nobody else holds, and lets go of all others."""
         with self._database.writing() as connection:
             connection.execute(sa.select(_PARTITION).order_by(_PARTITION).with_for_update())
-            leases.release(connection, tables.checkpoints, self._holder)
-            rows = [
-                leases.take(connection, tables.checkpoints, _partition(number), self._holder)
-                for number in sorted(partitions)
-            ]
-        self._epochs = {row.partition: row.epoch for row in rows if row}
-        self._small.clear()
-        return [as_checkpoint(row, click_partitions) for row in rows if row]
+            leases.release(connection, tables.partitions, self._holder)
+            wanted = _PARTITION.in_(partitions)
+            rows = leases.take(connection, tables.partitions, wanted, self._holder)
+            count = connection.execute(sa.select(sa.func.count(_PARTITION))).scalar_one()
+        self._assignment = Assignment(frozenset(row.partition for row in rows), count)
+        self._epoch = rows[0].epoch if rows else 0
 
     def release(self) -> None:
-        self.take((), click_partitions=0)
+        self.take(())
 
-    def load(self, checkpoints: Sequence[Checkpoint], clock: Clock) -> Shard:
+    def load(self, clock: Clock, mixed: bool = False) -> Share:
+        """The state of what was taken."""
+        assignment, settings = self._assignment, self._settings
+        holding = blocks.Holding(assignment.shards, settings.join.by == "user")
         with self._database.reading() as connection:
-            shard = Shard(self._settings, checkpoints, clock, replayed_spans(connection))
-            enter_live_arms(connection, shard.join.names, self._hold_on)
-            shard.join.trials.compact(room=blocks.count_trials(connection, self._epochs))
-            pages = blocks.pages(connection, self._epochs)
+            if not (checkpoint := checkpoints.read_checkpoint(connection)):
+                raise leases.Fenced
+            replayed = replayed_spans(connection)
+            waiting = waiting_clicks.read_updates(connection, assignment.shards)
+            trials = blocks.count_trials(connection, holding)
+            pages = blocks.pages(connection, holding)
+        self._hold_on()  # it fails if partitions have been added since they were taken
+        self._blocks, self._positions = BlockWriter(holding), checkpoint.positions
+        self._horizons_us = checkpoint.horizons.us.copy()
+        options: dict[str, Any] = {"assignment": assignment, "census": self._census, "mixed": mixed}
+        share = Share(settings, checkpoint, clock, replayed, **options)
+        share.join.waiting.restore(waiting)
         with ThreadPoolExecutor(1) as thread:  # fetches the next page while this one is indexed
             fetches = (thread.submit(self._fetch, page) for page in [*pages, []])
-            restore(shard.join, (fetch.result() for fetch, _next in pairwise(fetches)))
-        return shard
+            fetched = (fetch.result() for fetch, _next in pairwise(fetches))
+            restore(share.join, fetched, trials, assignment.shards)
+        return share
 
-    def commit(self, changes: Changes, checkpoints: Sequence[Checkpoint]) -> None:
+    def has_mail(self) -> bool:
+        with self._database.reading() as connection:
+            return exchange.has_mail(connection, self._assignment.shards)
+
+    def inbox(self) -> Inbox:
+        """The next commit takes its mail out of the exchange."""
+        with self._database.reading() as connection:
+            self._delivery = exchange.read_delivery(connection, self._assignment)
+        inbox = self._delivery.inbox
+        if any(own.keys() != self._positions[r].keys() for r, own in inbox.positions.items()):
+            raise leases.Fenced
+        return inbox
+
+    def commit(self, settled: Settlement) -> None:
         """All of it or nothing. After a failure, which may hide a success, take and load anew."""
-        merging = self._keep_for_merging(changes)
-        new_blocks = blocks_of(*self._small) if merging else blocks_of(changes)
-        evidence = pack(changes.evidence()) if changes else None
+        changes, checkpoint, shards = settled.changes, settled.checkpoint, self._assignment.shards
+        self._blocks.prepare(changes)
+        mail = list(exchange.addressed(settled.mail, self._delivery.addresses))
+        entry = pack(changes.journal_entry().narrowed()) if changes else None
         epoch = leases.new_epoch()
-        # The server cannot tell a process that is encoding many totals from one that has frozen.
-        patience_s = _PATIENCE_S + len(changes.totals) // _TOTALS_PER_SECOND
-        with self._database.writing(patience_s) as connection:
-            latest_block = blocks.latest_id(connection)
+        with self._database.writing(_patience_s(len(changes.totals))) as connection:
             # 1. The large values go first, while no lock is held that another worker could want.
-            blocks.add_blocks(connection, new_blocks)
-            if evidence:
-                entry = tables.journal.insert().values(JOURNAL.columns(evidence))
-                connection.execute(entry.values(id=unrepeatable_id(connection, tables.journal)))
-            # 2. The fence, with the offsets.
-            self._renew(connection, {c.partition: vars(c) | {"epoch": epoch} for c in checkpoints})
-            # 3. Blocks that have been merged, or have expired.
-            if merging:
-                blocks.delete_between(connection, self._epochs, self._small_after, latest_block)
-            blocks.delete_expired(connection, {c.partition: c.horizon_us for c in checkpoints})
-            others_us = connection.scalar(sa.select(sa.func.max(tables.checkpoints.c.watermark_us)))
-            # 4. The counts go last, because all workers queue for the same arms.
+            self._blocks.add(connection)
+            exchange.send(connection, mail)
+            if entry:
+                row = tables.journal.insert().values(JOURNAL.columns(entry))
+                connection.execute(row.values(id=unrepeatable_id(connection, tables.journal)))
+            # 2. The fence, and the offsets.
+            self._renew(
+                connection,
+                epoch=epoch,
+                watermark_us=checkpoint.watermark_us,
+                click_watermark_us=checkpoint.click_watermark_us,
+                clicks_behind=checkpoint.clicks_behind,
+                pressure=checkpoint.pressure,
+            )
+            self._write_positions(connection, checkpoint)
+            # 3. The mail that has been joined, and the clicks that still wait.
+            exchange.take(connection, self._delivery.ids, shards)
+            waiting_clicks.add_update(connection, settled.waiting, shards)
+            # 4. Blocks that have been merged, or have expired.
+            self._blocks.delete_merged(connection)
+            self._write_horizons(connection, checkpoint)
+            # 5. The counts go last, because all workers queue for the same arms.
             add_totals(connection, changes.totals)
-        self._epochs, self.others_us = dict.fromkeys(self._epochs, epoch), others_us
-        if merging:
-            self._small.clear()
-        elif changes and len(self._small) == 1:
-            self._small_after = latest_block
+        self._epoch = epoch
 
-    def _keep_for_merging(self, changes: Changes) -> bool:
-        """Returns whether the small commits' blocks are now to be written again, as few large ones.
+    def _write_positions(self, connection: sa.Connection, checkpoint: Checkpoint) -> None:
+        stored = self._delivery.inbox.positions
+        moved = {
+            role: {number: at for number, at in own.items() if at != stored[role][number]}
+            for role, own in checkpoint.positions.items()
+        }
+        checkpoints.write_positions(connection, moved)
 
-        Live traffic would otherwise leave so many that loading them took twice as long.
-        """
-        if len(changes.shown) >= _MERGED_TRIALS // 4:
-            self._small.clear()
-        elif changes:
-            self._small.append(changes)
-        trials = sum(len(small.shown) for small in self._small)
-        return len(self._small) >= _MERGED_COMMITS or trials >= _MERGED_TRIALS
+    def _write_horizons(self, connection: sa.Connection, checkpoint: Checkpoint) -> None:
+        horizons, assignment = checkpoint.horizons, self._assignment
+        if not np.array_equal(horizons.us, self._horizons_us):
+            checkpoints.write_horizons(connection, horizons, assignment.of(range(SHARDS)))
+            everyones = checkpoints.read_horizons(connection, assignment.partitions)
+            blocks.delete_expired(connection, everyones)
+            self._horizons_us = horizons.us.copy()
+
+    def _census(self, new: Sightings, live_since_us: Ints, admission: Admission) -> Mask:
+        with self._database.writing(_patience_s(len(new))) as connection:
+            return take_census(connection, new, live_since_us, admission)
 
     def _fetch(self, page: list[int]) -> list[Block]:
         self._hold_on()
@@ -124,13 +159,12 @@ class PartitionStore:
     def _hold_on(self) -> None:
         """A large load outlasts a lease."""
         with self._database.writing() as connection:
-            self._renew(connection, {})
+            self._renew(connection)
 
-    def _renew(self, connection: sa.Connection, values: Mapping[int, dict[str, Any]]) -> None:
-        for number, epoch in sorted(self._epochs.items()):
-            row = _partition(number)
-            leases.renew(connection, tables.checkpoints, row, epoch, **values.get(number, {}))
+    def _renew(self, connection: sa.Connection, **values: Any) -> None:
+        leases.renew(connection, tables.partitions, self.partitions, self._epoch, **values)
 
 
-def _partition(number: int) -> sa.ColumnElement[bool]:
-    return tables.checkpoints.c.partition == number
+def _patience_s(arms: int) -> int:
+    """The server cannot tell a process that is encoding many arms from one that has frozen."""
+    return _PATIENCE_S + arms // _TOTALS_PER_SECOND

@@ -23,8 +23,7 @@ from bandit_worker.store.blocks import add_blocks, block_row, pages, read_blocks
 from bandit_worker.store.database import Database
 from bandit_worker.store.model import editing_model
 from bandit_worker.store.replays import read_replays
-from bandit_worker.store.topics import read_checkpoints
-from bandit_worker.store.totals import add_totals
+from bandit_worker.store.totals import COUNTED, add_totals
 
 
 @dataclass(frozen=True)
@@ -42,7 +41,7 @@ def counts_of(connection: sa.Connection, experiment: str) -> Counts:
     arms = tables.arms.c
     query = sa.select(sa.func.count(), sa.func.sum(arms.impressions), sa.func.sum(arms.clicks))
     count, impressions, clicks = connection.execute(
-        query.where(arms.experiment == experiment)
+        query.where(arms.experiment == experiment, COUNTED)
     ).one()
     replayed = sum(r.trials for r in read_replays(connection) if r.experiment == experiment)
     return Counts(count, int(impressions or 0), int(clicks or 0), replayed)
@@ -56,7 +55,7 @@ def reset_experiment(database: Database, settings: Settings, experiment: str) ->
         model.forget(experiment)
         for _, block in _stored_blocks(connection, "trials"):
             trials = unpack_trials(block)
-            own = trials[trials.experiment.equals(experiment)]
+            own = trials[trials.experiment.equals(experiment)].singly()
             # A trial earns one click at most, so one that is marked as clicked earns no more.
             add_blocks(connection, credit_blocks(own, np.zeros(len(own), np.uint64)))
     return forgotten
@@ -72,14 +71,6 @@ def replace_counts(
     add_blocks(connection, blocks)
 
 
-def reread_clicks_from(connection: sa.Connection, offsets: Sequence[int]) -> None:
-    """Makes every worker read these clicks again, which is harmless where it has before."""
-    for checkpoint in read_checkpoints(connection, click_partitions=len(offsets)):
-        earlier = list(map(min, checkpoint.click_resume_offsets, offsets))
-        row = tables.checkpoints.update().filter_by(partition=checkpoint.partition)
-        connection.execute(row.values(click_resume_offsets=earlier))
-
-
 def _delete_counts(connection: sa.Connection, experiment: str) -> None:
     for table in (tables.arms, tables.replays):
         connection.execute(table.delete().where(table.c.experiment == experiment))
@@ -91,16 +82,21 @@ def _delete_open_trials(connection: sa.Connection, experiment: str) -> None:
     credits = (keys_without_click(block) for _, block in _stored_blocks(connection, "credits"))
     unowned = set(np.concatenate([*keys, *credits]).tolist())
     for block_id, block in _stored_blocks(connection, "trials"):
-        trials = unpack_trials(block)
-        own = trials.experiment.equals(experiment)
+        slates = unpack_trials(block)
+        own = slates.experiment.equals(experiment)
         if unowned:  # a credit that names no experiment belongs to the first trial that fits it
+            trials = slates.singly()
             unnamed = trials.keys() - hash_labels(trials.experiment)
             first_fit = unowned.intersection(unnamed.tolist())
-            keys.append(unnamed[own & np.isin(unnamed, np.array(list(first_fit), np.uint64))])
+            keys.append(
+                unnamed[
+                    own.repeat(slates.size) & np.isin(unnamed, np.array(list(first_fit), np.uint64))
+                ]
+            )
             unowned -= first_fit
         if own.any():
-            keys.append(trials[own].keys())
-            _rewrite(connection, block_id, next(trial_blocks(trials[~own]), None))
+            keys.append(slates[own].keys())
+            _rewrite(connection, block_id, next(trial_blocks(slates[~own]), None))
     sorted_keys = np.sort(np.concatenate(keys))
     for block_id, block in _stored_blocks(connection, "credits"):
         if (rest := without_credits(block, sorted_keys)).size < block.size:
@@ -115,7 +111,6 @@ def _rewrite(connection: sa.Connection, block_id: int, block: Block | None) -> N
 
 
 def _stored_blocks(connection: sa.Connection, kind: Kind) -> Iterator[tuple[int, Block]]:
-    partitions = [checkpoint.partition for checkpoint in read_checkpoints(connection)]
-    for ids in pages(connection, partitions):
+    for ids in pages(connection):
         page = list(zip(ids, read_blocks(connection, ids), strict=True))
         yield from ((block_id, block) for block_id, block in page if block.kind == kind)

@@ -7,6 +7,9 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.types import TypeEngine
+
+BINARY = "binary"  # an execution option
 
 _DRAWN_IDS = 2**24
 
@@ -26,6 +29,11 @@ def unrepeatable_id(connection: sa.Connection, table: sa.Table) -> sa.ColumnElem
     return serial * _DRAWN_IDS + secrets.randbelow(_DRAWN_IDS)
 
 
+def select_packed(table: sa.Table) -> sa.Select[Any]:
+    """Rows with large values, in their order. As text, bytes are twice as long and slow to read."""
+    return sa.select(table).order_by(*table.primary_key).execution_options(**{BINARY: True})
+
+
 def insert(connection: sa.Connection, table: sa.Table) -> postgresql.Insert | sqlite.Insert:
     """An insert that takes `on_conflict_do_update`."""
     return sqlite.insert(table) if connection.dialect.name == "sqlite" else postgresql.insert(table)
@@ -34,7 +42,17 @@ def insert(connection: sa.Connection, table: sa.Table) -> postgresql.Insert | sq
 def insert_columns(
     connection: sa.Connection, table: sa.Table, columns: Sequence[Sequence[Any]]
 ) -> postgresql.Insert | sqlite.Insert:
-    """One statement for many rows, sent as one text. `columns` are in the table's order."""
+    """One statement for many rows. `columns` are in the table's order."""
+    typed = as_rows(connection, columns, [column.type for column in table.c])
+    # Sorted, so that two workers lock rows in the same order. SQLite needs a WHERE to parse this.
+    rows = sa.select(*typed).where(sa.true()).order_by(*typed[: len(table.primary_key)])
+    return insert(connection, table).from_select(list(table.c), rows)
+
+
+def as_rows(
+    connection: sa.Connection, columns: Sequence[Sequence[Any]], types: Sequence[TypeEngine[Any]]
+) -> list[sa.ColumnElement[Any]]:
+    """Columns to select from, which are sent as one text."""
     tuples = zip(*columns, strict=True)
     values: list[sa.ColumnElement[Any]]
     if connection.dialect.name == "sqlite":
@@ -47,7 +65,4 @@ def insert_columns(
         line = sa.func.unnest(sa.func.string_to_array(text, "\n"))
         row = sa.select(sa.cast(line, postgresql.JSONB).label("value")).subquery().c.value
         values = [row.op("->>")(sa.literal_column(str(n))) for n in range(len(columns))]
-    typed = [sa.cast(value, column.type) for value, column in zip(values, table.c, strict=True)]
-    # Sorted, so that two workers lock rows in the same order. SQLite needs a WHERE to parse this.
-    rows = sa.select(*typed).where(sa.true()).order_by(*typed[: len(table.primary_key)])
-    return insert(connection, table).from_select(list(table.c), rows)
+    return [sa.cast(value, kind) for value, kind in zip(values, types, strict=True)]

@@ -31,6 +31,16 @@ def _packed() -> list[sa.Column[Any]]:
     return [*_required(sa.SmallInteger, "format"), *_required(sa.LargeBinary, "data")]
 
 
+def _number(name: str) -> sa.Column[int]:
+    return sa.Column(name, sa.Integer, primary_key=True, autoincrement=False)
+
+
+def _of_shards(name: str, *own: sa.Column[Any] | sa.Index) -> sa.Table:
+    """Its `shards` are a set, as bits."""
+    columns = [sa.Column("id", _Serial, primary_key=True), *_required(sa.BigInteger, "shards")]
+    return sa.Table(name, metadata, *columns, *own, *_packed(), sqlite_autoincrement=True)
+
+
 # What workers count. The view `arm_totals` reads the first of these.
 arms = sa.Table(
     "bandit_arms",
@@ -39,27 +49,41 @@ arms = sa.Table(
     *_required(sa.BigInteger, "impressions", "clicks", "first_streamed_us", "last_seen_us"),
 )
 topics = sa.Table("bandit_topics", metadata, *_key("role"), *_required(sa.Text, "name", "id"))
-checkpoints = sa.Table(
-    "bandit_checkpoints",
+partitions = sa.Table(  # of the impression topic; a lease on one stands for a share of all work
+    "bandit_partitions",
     metadata,
-    sa.Column("partition", sa.Integer, primary_key=True, autoincrement=False),
+    _number("partition"),
     *_lease(),
-    *_required(sa.BigInteger, "next_offset", "horizon_us"),
-    sa.Column("progress_us", sa.BigInteger, key="watermark_us", nullable=False),
-    sa.Column("click_progress_us", sa.BigInteger, key="click_watermark_us", nullable=False),
-    *_required(sa.JSON, "click_resume_offsets", "click_read_offsets"),
+    *_required(sa.BigInteger, "watermark_us", "click_watermark_us"),
     *_required(sa.Boolean, "clicks_behind"),
+    *_required(sa.SmallInteger, "pressure"),
 )
-blocks = sa.Table(
-    "bandit_blocks",
+positions = sa.Table(
+    "bandit_positions",
     metadata,
-    sa.Column("id", _Serial, primary_key=True),
+    *_key("role"),
+    _number("partition"),
+    sa.Column("next_offset", sa.BigInteger, key="offset", nullable=False),
+    *_required(sa.BigInteger, "events"),
+    *_required(sa.JSON, "latest_us"),
+    *_required(sa.Boolean, "live"),
+)
+horizons = sa.Table(
+    "bandit_horizons",
+    metadata,
+    _number("shard"),
+    *_required(sa.BigInteger, "horizon_us"),
+    *_required(sa.JSON, "earlier_us"),  # by partition, where it differs
+)
+exchange = _of_shards("bandit_exchange", *_required(sa.Integer, "size"))
+waiting_clicks = _of_shards("bandit_waiting_clicks")
+blocks = _of_shards(
+    "bandit_blocks",
     *_required(sa.Text, "kind"),
-    *_required(sa.Integer, "partition", "size"),
-    *_required(sa.BigInteger, "newest_us"),
-    *_packed(),
-    sa.Index("bandit_blocks_by_age", "partition", "newest_us"),
-    sqlite_autoincrement=True,
+    *_required(sa.Integer, "size"),
+    *_required(sa.BigInteger, "partitions", "newest_us"),
+    *_required(sa.Boolean, "by_user"),
+    sa.Index("bandit_blocks_by_age", "newest_us"),
 )
 replays = sa.Table(
     "bandit_replays",
@@ -84,7 +108,7 @@ posteriors = sa.Table(
 publisher = sa.Table(
     "bandit_publisher",
     metadata,
-    sa.Column("id", sa.Integer, primary_key=True, autoincrement=False),
+    _number("id"),
     *_lease(),
     *_required(sa.BigInteger, "version", "controls_version"),
 )

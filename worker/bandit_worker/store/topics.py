@@ -1,15 +1,15 @@
-"""Which topics the offsets belong to, and a checkpoint for each impression partition."""
+"""Which topics the offsets belong to, and a row for each of their partitions."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import fields, replace
-from typing import Any
 
 import sqlalchemy as sa
 
+from bandit_worker.clock import LONG_AGO_US
 from bandit_worker.events.records import Role
-from bandit_worker.join.checkpoint import Checkpoint
+from bandit_worker.join.checkpoint import Checkpoint, Pressure, ReadPosition
 from bandit_worker.kafka.topics import Topic, TopicReplaced
 from bandit_worker.store import tables
+from bandit_worker.store.checkpoints import read_checkpoint, write_positions
 from bandit_worker.store.leases import fence_everyone, lock_publisher_row
 from bandit_worker.store.statements import insert
 
@@ -19,7 +19,7 @@ def register(
     topics: Mapping[Role, Topic],
     start_offsets: Callable[[Topic], list[int]],
 ) -> bool:
-    """Checks that the topics are those read before, and adds any missing checkpoint.
+    """Checks that the topics are those read before, and adds any missing partition.
 
     Returns whether the database had offsets already.
     """
@@ -29,24 +29,18 @@ def register(
         row = insert(connection, tables.topics).values(role=role, name=topic.name, id=topic.id)
         connection.execute(row.on_conflict_do_nothing())
 
-    known = read_checkpoints(connection, topics["clicks"].partitions)
-    if known:
-        # Nobody passes a new partition's clicks without coming here first, so they are all ahead
-        # of the checkpoint that is furthest behind.
-        behind = min(known, key=lambda checkpoint: checkpoint.click_resume_offsets)
-        horizon_us = min(checkpoint.horizon_us for checkpoint in known)
-        added = [
-            replace(behind, partition=partition, next_offset=0, horizon_us=horizon_us)
-            for partition in range(len(known), topics["impressions"].partitions)
-        ]
-    else:
-        clicks = start_offsets(topics["clicks"])
-        starts = enumerate(start_offsets(topics["impressions"]))
-        added = [Checkpoint(partition, offset, clicks, clicks) for partition, offset in starts]
-    if added:
-        rows = [{**vars(checkpoint), "epoch": 0, "lease_until_s": 0} for checkpoint in added]
-        connection.execute(tables.checkpoints.insert(), rows)
-    return bool(known)
+    if not (known := read_checkpoint(connection)):
+        starts = {topic: start_offsets(topic) for topic in set(topics.values())}
+        write_positions(
+            connection, Checkpoint.at({r: starts[t] for r, t in topics.items()}).positions
+        )
+        _add_leases(connection, range(topics["impressions"].partitions), LONG_AGO_US, LONG_AGO_US)
+        return False
+    for role, topic in topics.items():
+        if added := range(len(known.positions[role]), topic.partitions):
+            fence_everyone(connection)  # time goes by every partition, and shards by their number
+            _add_partitions(connection, role, added, known)
+    return True
 
 
 def check_identities(connection: sa.Connection, topics: Mapping[Role, Topic]) -> None:
@@ -58,34 +52,37 @@ def check_identities(connection: sa.Connection, topics: Mapping[Role, Topic]) ->
             raise TopicReplaced(role, f"topic {name} was made anew")
 
 
-def read_checkpoints(connection: sa.Connection, click_partitions: int = 0) -> list[Checkpoint]:
-    query = sa.select(tables.checkpoints).order_by(tables.checkpoints.c.partition)
-    return [as_checkpoint(row, click_partitions) for row in connection.execute(query)]
-
-
-def as_checkpoint(row: sa.Row[Any], click_partitions: int) -> Checkpoint:
-    """A click partition that was added since the row was written is read from its start."""
-    values = {field.name: getattr(row, field.name) for field in fields(Checkpoint)}
-    for name in ("click_resume_offsets", "click_read_offsets"):
-        values[name] = values[name] + [0] * (click_partitions - len(values[name]))
-    return Checkpoint(**values)
-
-
 def restart_topic(connection: sa.Connection, role: Role, topic: Topic) -> None:
-    """Points the checkpoints at a topic's start. Open trials stay, so repeats are still known."""
+    """Points the workers at a topic's start. Open trials stay, so repeats are still known."""
     fence_everyone(connection)
-    checkpoints, blocks = tables.checkpoints, tables.blocks
     identity = {"name": topic.name, "id": topic.id}
     row = insert(connection, tables.topics).values(role=role, **identity)
     connection.execute(row.on_conflict_do_update(index_elements=["role"], set_=identity))
-    if role == "clicks":
-        connection.execute(
-            checkpoints.update().values(click_resume_offsets=[], click_read_offsets=[])
-        )
+    if not (known := read_checkpoint(connection)):
         return
-    # The new topic may have fewer partitions. Trials that move must not come back to life.
-    horizon_us = connection.scalar(sa.select(sa.func.max(checkpoints.c.horizon_us)))
-    connection.execute(checkpoints.update().values(next_offset=0, horizon_us=horizon_us))
-    connection.execute(checkpoints.delete().where(checkpoints.c.partition >= topic.partitions))
-    orphans = blocks.update().where(blocks.c.partition >= topic.partitions)
-    connection.execute(orphans.values(partition=blocks.c.partition % topic.partitions))
+    connection.execute(tables.positions.delete().filter_by(role=role))
+    if role == "impressions":
+        # A trial that one partition has forgotten may now come again in any other.
+        connection.execute(tables.horizons.update().values(earlier_us={}))
+        connection.execute(tables.partitions.delete())
+    _add_partitions(connection, role, range(topic.partitions), known)
+
+
+def _add_partitions(connection: sa.Connection, role: Role, added: range, known: Checkpoint) -> None:
+    write_positions(connection, {role: dict.fromkeys(added, ReadPosition(0))})
+    if role == "impressions":
+        _add_leases(connection, added, known.watermark_us, known.click_watermark_us)
+
+
+def _add_leases(
+    connection: sa.Connection, added: range, watermark_us: int, click_watermark_us: int
+) -> None:
+    row = tables.partitions.insert().values(
+        epoch=0,
+        lease_until_s=0,
+        watermark_us=watermark_us,
+        click_watermark_us=click_watermark_us,
+        clicks_behind=False,
+        pressure=Pressure.NONE,
+    )
+    connection.execute(row, [{"partition": partition} for partition in added])

@@ -2,19 +2,17 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 
 from bandit_worker.cadence import Cadence
 from bandit_worker.clock import Clock
 from bandit_worker.events.codecs.schemas import Schemas
 from bandit_worker.events.decoder import Decoder
 from bandit_worker.events.records import Reason, Refusals, Role
-from bandit_worker.join.changes import AMBIGUITY, Outcome
-from bandit_worker.join.checkpoint import Checkpoint
-from bandit_worker.join.waiting_clicks import HeldClicks
+from bandit_worker.join.changes import Refused
 from bandit_worker.kafka.cluster import out_of_reach
 from bandit_worker.kafka.dead_letters import DeadLetters
-from bandit_worker.kafka.live import LiveTopic
+from bandit_worker.kafka.live import LiveTopic, TopicChanged
 from bandit_worker.kafka.reader import Batch
 from bandit_worker.monitoring.metrics import Metrics
 from bandit_worker.settings import Settings
@@ -25,8 +23,9 @@ log = logging.getLogger(__name__)
 
 _COMMIT_S = 0.5
 _IDLE_COMMIT_S = 2.0  # renews the leases
+_MAIL_S = 0.25  # how often a worker with nothing to read asks for mail
 _LONGEST_COMMIT_GAP_S = 3.0
-_LARGEST_COMMIT = 400_000  # trials; a commit holds several copies of each
+_LARGEST_COMMIT = 400_000  # trials and clicks; a commit holds several copies of each
 
 
 class Counting:
@@ -36,7 +35,6 @@ class Counting:
         self,
         settings: Settings,
         store: PartitionStore,
-        checkpoints: Sequence[Checkpoint],
         sources: Mapping[Role, LiveTopic],
         dead_letters: DeadLetters,
         metrics: Metrics,
@@ -50,10 +48,12 @@ class Counting:
         self._refused: Counter[tuple[Role, Reason]] = Counter()
         self._lost: Counter[Role] = Counter()
         self._has_news = False
-        self.shard = shard = store.load(checkpoints, clock)
-        self.loop = JoinLoop(shard, Decoder(settings, schemas=schemas), sources, self._note_read)
-        self._step_over_losses("impressions", shard.impressions.offsets())
-        self._step_over_losses("clicks", dict(enumerate(shard.click_read_offsets)))
+        self.share = share = store.load(clock, settings.kafka.mixed)
+        if any(len(share.topics[r].cursors) != s.topic.partitions for r, s in sources.items()):
+            raise TopicChanged
+        self.loop = JoinLoop(share, Decoder(settings, schemas=schemas), sources, self._note_read)
+        for role in sources:
+            self._step_over_losses(role)
 
     def read_and_commit(self, ending: Callable[[], bool]) -> None:
         self.loop.read_until(lambda: ending() or self._commit_is_due())
@@ -61,40 +61,47 @@ class Counting:
             self.commit()
 
     def commit(self) -> None:
-        shard, began_s = self.shard, self._clock.elapsed_s()
-        # 1. Credit and forget, by end offsets that the broker gives afresh.
-        changes = self.loop.settle(self._store.others_us)
-        # 2. Dead letters must be safe before the offsets that pass them.
-        self._refuse_ambiguous(changes.ambiguous)
+        share, began_s = self.share, self._clock.elapsed_s()
+        # 1. What the other workers have read for this one's shards, and how far they have come.
+        share.receive(self._store.inbox())
+        # 2. Count, credit and forget, by end offsets that the broker gives afresh.
+        settled = self.loop.settle()
+        # 3. Dead letters must be safe before their messages are let go.
+        for refused in settled.changes.refused:
+            self._fetch_dead_letters(refused)
         self._dead_letters.flush()
-        # 3. Statistics, open trials and offsets, in one fenced transaction.
-        self._store.commit(changes, shard.checkpoints())
-        # 4. Only what is committed is reported.
-        self._metrics.count(changes, self._refused, self._lost, self._clock.elapsed_s() - began_s)
-        self._metrics.show_shard(shard)
-        self._metrics.show_lag({role: topic.lag() for role, topic in shard.topics.items()})
+        # 4. Totals, open trials, offsets and mail, both ways, in one fenced transaction.
+        self._store.commit(settled)
+        # 5. Only what is committed is reported.
+        commit_s = self._clock.elapsed_s() - began_s
+        self._metrics.count(settled.changes, self._refused, self._lost, commit_s)
+        self._metrics.show_share(share)
+        self._metrics.show_lag({role: topic.lag() for role, topic in share.topics.items()})
         self._refused, self._lost, self._has_news = Counter(), Counter(), False
 
     def trouble(self) -> str | None:
         """Names a partition that is out of reach. The others are still counted."""
-        for role, topic in self.shard.topics.items():
+        for role, topic in self.share.topics.items():
             if topic.out_of_reach:
                 return out_of_reach(self._sources[role].topic, topic.out_of_reach)
         return None
 
     def offsets(self) -> dict[str, dict[int, int]]:
-        """By topic, the offsets that are this worker's to report."""
-        # Impressions go last, since on a mixed topic every partition has a worker of its own.
-        roles = filter(self._reports, reversed(list(self._sources)))
-        return {self._sources[r].topic.name: self.shard.topics[r].offsets() for r in roles}
+        """By topic, of the partitions that this worker reads."""
+        return {self._sources[r].topic.name: t.offsets() for r, t in self.share.topics.items()}
 
     def _commit_is_due(self) -> bool:
-        if self.shard.join.outcomes[Outcome.TRIAL_COUNTED] >= _LARGEST_COMMIT:
+        if self.share.unsettled >= _LARGEST_COMMIT:
             return True
-        return self._commits.due() and (self._has_news or self._renewals.due())
-
-    def _reports(self, role: Role) -> bool:
-        return role == "impressions" or self.shard.reports_clicks
+        if not self._commits.due():
+            return False
+        # A pause ends only by what a commit finds out.
+        if self._has_news or self._renewals.due() or self.share.backpressure.is_pausing:
+            return True
+        if self._store.has_mail():
+            return True
+        self._commits.put_off(_MAIL_S)
+        return False
 
     def _note_read(self, role: Role, batch: Batch, refusals: Refusals) -> None:
         self._has_news = True
@@ -102,23 +109,22 @@ class Counting:
             self._dead_letters.send(batch.messages[record], refusal)
             self._refused[role, refusal.reason] += 1
 
-    def _refuse_ambiguous(self, clicks: HeldClicks) -> None:
-        """A waiting click keeps only its place in the topic, so its message is fetched again."""
-        if len(clicks):
-            for message in self._sources["clicks"].fetch(clicks.partition, clicks.offset):
-                self._dead_letters.send(message, AMBIGUITY)
-            self._refused["clicks", AMBIGUITY.reason] += int(clicks.first_reading.sum())
+    def _fetch_dead_letters(self, refused: Refused) -> None:
+        role, fetched = refused.role, 0
+        for message in self._sources[role].fetch(refused.partition, refused.offset):
+            self._dead_letters.send(message, refused.refusal)
+            fetched += 1
+        self._refused[role, refused.refusal.reason] += len(refused.offset)
+        if gone := len(refused.offset) - fetched:
+            name = self._sources[role].topic.name
+            log.error("%d refused records of %s are no longer there to dead-letter", gone, name)
 
-    def _step_over_losses(self, role: Role, read: dict[int, int]) -> None:
-        name, topic = self._sources[role].topic.name, self.shard.topics[role]
-        firsts = self._sources[role].first_offsets(read)
+    def _step_over_losses(self, role: Role) -> None:
+        source, topic = self._sources[role], self.share.topics[role]
+        firsts = source.first_offsets(read := topic.offsets())
         for partition, first in firsts.items():
-            if (lost := first - int(read[partition])) > 0:
+            if (lost := first - read[partition]) > 0:
                 text = "lost %d records of %s/%d to retention; resuming at the oldest, offset %d"
-                log.error(text, lost, name, partition, first)
-                if self._reports(role):
-                    self._lost[role] += lost
-            elif first > topic.cursors[partition].offset:
-                text = "retention has removed clicks of %s/%d that were waiting for their trials"
-                log.error(text, name, partition)
+                log.error(text, lost, source.topic.name, partition, first)
+                self._lost[role] += lost
         topic.skip_to(firsts)

@@ -1,18 +1,18 @@
 """The one loop that drives the join, for the worker, `Learner`, export and rebuild.
 
-It does no I/O of its own. Records come from its sources, and time from its shard's clock.
+It does no I/O of its own. Records come from its sources, and time from its share's clock.
 """
 
-from collections.abc import Callable, Collection, Mapping
-from typing import Generic, Protocol, TypeVar
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Generic, Protocol, TypeVar, get_args
 
-from bandit_worker.clock import LONG_AGO_US
 from bandit_worker.events.decoder import Decoder
 from bandit_worker.events.records import EndOffsets, Records, Refusals, Role
-from bandit_worker.join.changes import Changes
-from bandit_worker.join.shard import Shard
+from bandit_worker.join.share import Settlement, Share
 
 R = TypeVar("R", bound=Records, covariant=True)
+
+_ROLES: tuple[Role, ...] = get_args(Role)
 
 
 class Source(Protocol[R]):
@@ -31,46 +31,53 @@ class Source(Protocol[R]):
 class JoinLoop(Generic[R]):
     def __init__(
         self,
-        shard: Shard,
+        share: Share,
         decoder: Decoder,
         sources: Mapping[Role, Source[R]],
         on_read: Callable[[Role, R, Refusals], None],
     ) -> None:
-        self._shard, self._decoder = shard, decoder
+        """Where the share is of a mixed topic, both sources are one."""
+        self._share, self._decoder = share, decoder
         self._sources, self._on_read = sources, on_read
-        shard.note_ends(self._end_offsets())
+        share.note_ends(self._end_offsets())
 
     def read_until(self, enough: Callable[[], bool] = lambda: True) -> None:
         """Reads a batch of each topic in turn, at least once."""
         while True:
-            for role, partitions in self._unpaused().items():
-                self._read(role, partitions)
+            unpaused = self._unpaused()
+            for roles in [_ROLES] if self._share.mixed else [(role,) for role in _ROLES]:
+                self._read(roles, unpaused[roles[0]])
             if enough():
                 return
 
-    def settle(self, others_us: int = LONG_AGO_US) -> Changes:
-        """What has changed since the last call. `others_us` is the furthest worker's watermark."""
-        return self._shard.settle(self._end_offsets(), others_us)
+    def settle(self) -> Settlement:
+        """What has changed since the last call."""
+        return self._share.settle(self._end_offsets())
 
-    def _read(self, role: Role, partitions: set[int]) -> None:
-        shard, source, topic = self._shard, self._sources[role], self._shard.topics[role]
-        records = source.read({p: topic.cursors[p].offset for p in sorted(partitions)})
-        if len(records):
-            if role == "impressions":
-                refused = shard.add_impressions(records, self._decoder.impressions(records))
-            else:
-                refused = shard.add_clicks(records, self._decoder.clicks(records))
-            self._on_read(role, records, refused)
-        topic.skip_to(records.reached)
-        topic.finish(source.finished)
+    def _read(self, roles: Sequence[Role], partitions: set[int]) -> None:
+        """Of one topic, which holds these kinds of event."""
+        source, topics = self._sources[roles[0]], [self._share.topics[role] for role in roles]
+        offsets = {p: min(topic.own[p].offset for topic in topics) for p in sorted(partitions)}
+        if len(records := source.read(offsets)):
+            decoded = self._decoder.decode(records, *roles)
+            for role in roles:
+                self._on_read(role, records, self._share.add(role, records, decoded[role]))
+        for topic in topics:
+            topic.skip_to(records.reached)
+            topic.finish(source.finished)
 
     def _unpaused(self) -> dict[Role, set[int]]:
-        topics, paused = self._shard.topics, self._shard.backpressure.paused()
-        left = {r: topics[r].cursors.keys() - s.finished.keys() for r, s in self._sources.items()}
+        topics, paused = self._share.topics, self._share.backpressure.paused()
+        finished = {role: source.finished.keys() for role, source in self._sources.items()}
+        left = {role: topics[role].own.keys() - finished[role] for role in topics}
         unpaused = {role: left[role] - paused[role] for role in left}
         # What has finished cannot catch up, so it is not waited for.
-        return unpaused if any(unpaused.values()) else left
+        return left if any(finished.values()) and not any(unpaused.values()) else unpaused
 
     def _end_offsets(self) -> dict[Role, EndOffsets]:
-        topics = self._shard.topics
-        return {role: s.end_offsets(topics[role].cursors) for role, s in self._sources.items()}
+        def ask(role: Role) -> EndOffsets:
+            return self._sources[role].end_offsets(self._share.topics[role].cursors)
+
+        if self._share.mixed:
+            return dict.fromkeys(_ROLES, ask("impressions"))
+        return {role: ask(role) for role in _ROLES}

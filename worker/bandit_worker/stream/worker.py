@@ -40,7 +40,6 @@ class Worker:
     ) -> None:
         self._settings = settings
         self._stopping = stopping
-        self._by_user = settings.join.by == "user"
         self._schemas = open_registry(settings, stopping)
         self._database = Database(settings.database_url)
         self._health = Health(self._database.stall)
@@ -50,7 +49,6 @@ class Worker:
         self._store = PartitionStore(self._database, settings, holder)
         self._membership = Membership(settings.kafka)
         self._publisher = Publisher(settings, self._database, self._metrics, holder)
-        self._share: frozenset[int] = frozenset()  # the partitions that it is to count
         self._started = False
 
     def run(self) -> None:
@@ -76,49 +74,43 @@ class Worker:
                     self._metrics.show_lag({})
                     self._health.waiting(str(outage))
                     self._stopping.wait(_RETRY_S)
-                self._metrics.show_shard(None)
+                self._metrics.show_share(None)
 
     def _take_a_turn(self) -> None:
         if self._schemas:
             self._schemas.retry()  # a load would be wasted, since the same messages come again
         topics = self._prepare()
         assigned = self._membership.assigned
-        self._share = assigned
-        if self._by_user:
-            # A user's showings may be in any partition, so one worker counts them all.
-            self._share = frozenset(
-                range(topics["impressions"].partitions) if 0 in assigned else ()
-            )
-        checkpoints = self._store.take(self._share, topics["clicks"].partitions)
-        if taken := self._share - self._store.partitions:
+        self._store.take(assigned)
+        if taken := assigned - self._store.partitions:
             self._health.note(f"partitions {sorted(taken)} are held by another worker; standing by")
-        if self._by_user and taken:
-            self._store.release()  # or two workers might each wait for the other's part
         if not self._store.partitions:
             self._stand_by(assigned)
             return
         self._metrics.show_lag({})
         with ExitStack() as clients:
-            kafka = self._settings.kafka
-            sources = {
-                role: clients.enter_context(closing(LiveTopic(kafka, self._cluster, role, topic)))
-                for role, topic in topics.items()
-            }
+            kafka, sources = self._settings.kafka, dict[Role, LiveTopic]()
+            for role, topic in topics.items():
+                if kafka.mixed and sources:
+                    sources[role] = sources["impressions"]
+                else:
+                    live = LiveTopic(kafka, self._cluster, role, topic)
+                    sources[role] = clients.enter_context(closing(live))
             dead_letters = clients.enter_context(closing(DeadLetters(kafka)))
-            parts = self._store, checkpoints, sources, dead_letters, self._metrics
+            parts = self._store, sources, dead_letters, self._metrics
             self._count(Counting(self._settings, *parts, SYSTEM_CLOCK, self._schemas), assigned)
 
     def _count(self, counting: Counting, assigned: frozenset[int]) -> None:
         def ending() -> bool:
             return self._stopping.is_set() or self._membership.assigned != assigned
 
-        held, open_trials = sorted(self._store.partitions), counting.shard.join.trials.count()
+        held, open_trials = sorted(self._store.partitions), counting.share.join.trials.count()
         log.info("counting partitions %s, with %d open trials", held, open_trials)
         while True:
             counting.read_and_commit(ending)
             self._membership.report(counting.offsets())
             self._show_health(counting.trouble())
-            if ending() or self._can_take_more():
+            if ending() or self._can_take_more(assigned):
                 return
 
     def _stand_by(self, assigned: frozenset[int]) -> None:
@@ -128,7 +120,7 @@ class Worker:
         for _ in range(_STANDBY_ROUNDS):
             if self._stopping.wait(_STANDBY_S) or self._membership.assigned != assigned:
                 return
-            if self._can_take_more():
+            if self._can_take_more(assigned):
                 return
 
     def _prepare(self) -> dict[Role, Topic]:
@@ -146,9 +138,9 @@ class Worker:
             self._started = True
         return topics
 
-    def _can_take_more(self) -> bool:
-        missing = self._share - self._store.partitions
-        return bool(missing) and not self._by_user and self._store.any_free(missing)
+    def _can_take_more(self, assigned: frozenset[int]) -> bool:
+        missing = assigned - self._store.partitions
+        return bool(missing) and self._store.any_free(missing)
 
     def _show_health(self, trouble: str | None) -> None:
         self._publisher.raise_failure()

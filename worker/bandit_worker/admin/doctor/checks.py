@@ -7,7 +7,7 @@ from bandit_worker.admin.doctor import decoding, findings, matches
 from bandit_worker.admin.doctor.findings import Finding
 from bandit_worker.admin.doctor.login import Login
 from bandit_worker.admin.doctor.sample import Meeting, TopicSampler
-from bandit_worker.admin.offsets import read_offsets, workers_checkpoints
+from bandit_worker.admin.offsets import workers_checkpoint
 from bandit_worker.errors import BanditError
 from bandit_worker.events.records import Role
 from bandit_worker.kafka.cluster import Cluster
@@ -33,7 +33,6 @@ def examine(read_settings: Callable[[], Settings], sample_size: int) -> dict[str
         ("format", doctor.format, ["sample"]),
         ("where", doctor.where, ["sample"]),
         ("impressions", doctor.impressions, ["sample"]),
-        ("keys", doctor.keys, ["sample"]),
         ("times", doctor.times, ["impressions"]),
         ("clicks", doctor.clicks, ["sample"]),
         ("matches", doctor.matches, ["impressions", "clicks"]),
@@ -113,18 +112,21 @@ class _Doctor:
             return Finding("ok", f"{database} answers, and is migrated")
 
     def offsets(self) -> Finding:
-        checkpoints = []
+        checkpoint = None
         with closing(Database(self._settings.database_url)) as database:
             if database.is_set_up():
+                if database.pending_migrations():
+                    return Finding("skipped", "needs the database to be migrated")
                 with database.reading() as connection:
-                    checkpoints = workers_checkpoints(connection, self._cluster, self._topics)
-        if not checkpoints:
+                    checkpoint = workers_checkpoint(connection, self._cluster, self._topics)
+        if not checkpoint:
             return Finding("ok", f"none yet: the worker will start at {self._kafka.start}")
         unread, lost = 0, []
-        for role, offsets in read_offsets(checkpoints).items():
+        for role, offsets in checkpoint.offsets().items():
             topic = self._topics[role]
             if role == "clicks" and self._kafka.mixed:
                 continue
+            offsets += [0] * (topic.partitions - len(offsets))
             unread += sum(self._cluster.offsets_at(topic, "latest")) - sum(offsets)
             firsts = self._cluster.offsets_at(topic, "earliest")
             if count := sum(map(max, firsts, offsets)) - sum(offsets):
@@ -148,11 +150,6 @@ class _Doctor:
     def impressions(self) -> Finding:
         mapped = self._settings.fields.impression
         return decoding.judge_parsing(self._sampler.impressions, "impression", mapped)
-
-    def keys(self) -> Finding:
-        return findings.judge_keys(
-            self._sampler.impressions, self._topics["impressions"].partitions
-        )
 
     def times(self) -> Finding:
         return findings.judge_times(self._sampler.impressions, self._settings)

@@ -48,21 +48,8 @@ def judge_compaction(topic: str, config: Mapping[str, str]) -> Finding:
     return Finding("ok", f"{topic} is compacted")
 
 
-def judge_keys(sample: TopicSample[Impressions], partitions: int) -> Finding:
-    if not sample.chosen:
-        return Finding("skipped", "there is no impression to look at")
-    figures = {"unkeyed": sample.unkeyed}
-    if not sample.unkeyed:
-        return Finding("ok", "every impression has a key", figures=figures)
-    summary = f"{sample.unkeyed:,} of {sample.chosen:,} impressions lack a key"
-    if partitions == 1:
-        return Finding("ok", f"{summary}, which one partition does not need", figures=figures)
-    advice = "with several workers, a repeat may count twice: use impression_id as the key"
-    return Finding("warning", summary, [advice], figures)
-
-
 def judge_times(sample: TopicSample[Impressions], settings: Settings) -> Finding:
-    trials, lateness_us, late = sample.events, duration_us(settings.join.lateness), 0
+    trials, lateness_us, late = sample.events.singly(), duration_us(settings.join.lateness), 0
     for _, rows in groups(trials.partition):
         ts_us = trials.ts_us[rows]
         if len(ts_us) > _VOUCHING_TRIALS:
@@ -86,7 +73,7 @@ def judge_times(sample: TopicSample[Impressions], settings: Settings) -> Finding
 
 
 def describe_experiments(sample: TopicSample[Impressions], settings: Settings) -> Finding:
-    trials = sample.events[np.unique(sample.events.keys(), return_index=True)[1]]
+    trials = sample.events.singly()[np.unique(sample.events.keys(), return_index=True)[1]]
     names, arms = trials.experiment.names, trials.arm.codes
     largest = sorted(groups(trials.experiment.codes), key=lambda group: -len(group[1]))
     finding = Finding("ok", f"{len(largest):,} in the sample")

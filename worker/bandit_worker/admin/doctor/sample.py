@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Generic
 
 import numpy as np
@@ -14,6 +14,7 @@ from bandit_worker.events.columns import Clicks, Decoded, Events, Impressions
 from bandit_worker.events.decoder import Decoder
 from bandit_worker.events.records import Records, Refusal, Role
 from bandit_worker.join.changes import Outcome
+from bandit_worker.join.horizons import Horizons
 from bandit_worker.join.index import MISSING
 from bandit_worker.join.join import Join
 from bandit_worker.join.watermarks import Watermarks
@@ -31,7 +32,6 @@ class TopicSample(Generic[Events]):
     events: Events
     messages: Messages
     usable: int = 0
-    unkeyed: int = 0
     refused: Counter[Refusal] = field(default_factory=Counter)
     whole_from_us: int = LONG_AGO_US  # earlier events are missing, from some partition at least
 
@@ -83,18 +83,17 @@ class TopicSampler:
             clicks = self._sample("clicks", self._decoder.clicks, impressions.newest_us)
 
         tried = self._triable(clicks, impressions)
-        join.add_clicks(tried, first_reading=np.ones(len(tried), bool))
+        join.waiting.add(tried)
         changes, reach_us = join.settle(Watermarks()), self._reach_us(impressions)
         covered = tried.ts_us >= impressions.oldest_us - CLOCK_SKEW_US
         covered &= tried.ts_us <= impressions.newest_us + self._window_us
         strays = np.count_nonzero(covered & (join.matching.rows_of(tried) == MISSING))
         from_us = max(impressions.whole_from_us + reach_us, clicks.whole_from_us)
         trials, clicked = (
-            int((t.ts_us >= from_us).sum()) for t in (changes.shown, changes.clicked)
+            int(t.size[t.ts_us >= from_us].sum()) for t in (changes.shown, changes.clicked)
         )
-        return Meeting(
-            changes.outcomes, int(strays), len(changes.ambiguous), trials, clicked, reach_us
-        )
+        ambiguous = sum(len(refused.offset) for refused in changes.refused)
+        return Meeting(changes.outcomes, int(strays), ambiguous, trials, clicked, reach_us)
 
     def _triable(
         self, clicks: TopicSample[Clicks], impressions: TopicSample[Impressions]
@@ -111,16 +110,14 @@ class TopicSampler:
     def _sample_impressions(
         self, until_us: int | None = None
     ) -> tuple[TopicSample[Impressions], Join]:
-        partitions = range(self._topics["impressions"].partitions)
-        join = Join(self._settings, dict.fromkeys(partitions, LONG_AGO_US))
-
-        def count(records: Records) -> Decoded[Impressions]:
-            decoded = self._decoder.impressions(records)
-            trials, refusals = decoded.events, decoded.refusals
-            join.add_impressions(trials, refusals)
-            return replace(decoded, events=trials[refusals.spares(trials.record)])
-
-        return self._sample("impressions", count, until_us), join
+        sample = self._sample("impressions", self._decoder.impressions, until_us)
+        join = Join(self._settings, Horizons(self._topics["impressions"].partitions))
+        join.add_impressions(sample.events)
+        for refused in join.refused:
+            sample.usable -= len(refused.offset)
+            sample.refused[refused.refusal] += len(refused.offset)
+        join.refused.clear()
+        return sample, join
 
     def _sample(
         self,
@@ -141,7 +138,6 @@ class TopicSampler:
             parts.append(decoded.events)
             chosen = sorted({*decoded.chosen.tolist(), *decoded.refusals})
             sample.usable += len(chosen) - len(decoded.refusals)
-            sample.unkeyed += sum(batch.messages[record].key() is None for record in chosen)
             sample.refused.update(decoded.refusals.values())
             sample.messages.add(batch, chosen)
         sample.events = sample.events.concatenate(parts)

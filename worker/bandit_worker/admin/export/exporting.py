@@ -5,6 +5,7 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
+from typing import TypeVar
 
 import polars as pl
 
@@ -13,7 +14,7 @@ from bandit_worker.admin.rereading import Rereading, ShowProgress, Step
 from bandit_worker.arrays import Mask
 from bandit_worker.clock import CLOCK_SKEW_US, FAR_AHEAD_US, LONG_AGO_US, duration_us, to_datetime
 from bandit_worker.events.codecs.schemas import Schemas
-from bandit_worker.events.columns import KeyedTrials
+from bandit_worker.events.columns import KeyedSlates
 from bandit_worker.events.decoder import Decoder
 from bandit_worker.events.records import Reason, Role
 from bandit_worker.files.cells import breaks_id_rules
@@ -24,6 +25,8 @@ from bandit_worker.kafka.registry import open_registry
 from bandit_worker.kafka.topics import Topic
 from bandit_worker.logs.writing import SCHEMA, LogWriter
 from bandit_worker.settings import Settings
+
+Keyed = TypeVar("Keyed", bound=KeyedSlates)
 
 _NOTHING_FOLLOWS: dict[Role, int] = {"impressions": FAR_AHEAD_US, "clicks": FAR_AHEAD_US}
 _UNCHECKED_BY_THE_WORKER = ("user", "session", "policy", "version")
@@ -37,10 +40,10 @@ class Selection:
     to_us: int = FAR_AHEAD_US
     experiment: str | None = None
 
-    def in_range(self, trials: KeyedTrials) -> Mask:
+    def in_range(self, trials: KeyedSlates) -> Mask:
         return (trials.ts_us >= self.from_us) & (trials.ts_us < self.to_us)
 
-    def of(self, trials: KeyedTrials) -> KeyedTrials:
+    def of(self, trials: Keyed) -> Keyed:
         trials = trials[self.in_range(trials)]
         if self.experiment is None:
             return trials
@@ -68,7 +71,7 @@ def export_log(
         starts = {role: export.starts(cluster, topic) for role, topic in topics.items()}
         with closing(Rereading(settings, cluster, topics, starts, schemas)) as rereading:
             for step in rereading.read_to(ends, _NOTHING_FOLLOWS, advance):
-                horizon_us = int(rereading.shard.join.trials.horizon_us.min())
+                horizon_us = rereading.share.join.trials.horizons.earliest_us()
                 export.take(step, horizon_us)
                 # An event may be written long after its own time, so no record time marks the
                 # end. From here on, though, the join refuses whatever belongs to the range.
@@ -101,7 +104,7 @@ class _Export:
         return starts
 
     def take(self, step: Step, horizon_us: int) -> None:
-        shown, clicked = step.changes.shown, step.changes.clicked
+        shown, clicked = step.changes.shown.singly(), step.changes.clicked
         in_range, wanted = int(self._selection.in_range(shown).sum()), self._selection.of(shown)
         self._left_out["trials_outside_range"] += len(shown) - in_range
         self._left_out["trials_of_other_experiments"] += in_range - len(wanted)
@@ -123,7 +126,7 @@ class _Export:
         met = outcomes[Outcome.CLICK_CREDITED] + repeated + untimely
         met += rereading.refused["clicks", Reason.AMBIGUOUS]
         # Their trials are past where we stopped.
-        read_ahead = rereading.shard.join.waiting.count_unreported()
+        read_ahead = rereading.share.join.waiting.count_unreported()
         self._left_out.update(
             trials_repeated=outcomes[Outcome.TRIAL_REPEATED],
             messages_skipped=outcomes[Outcome.MESSAGE_SKIPPED],

@@ -8,31 +8,30 @@ import numpy as np
 import polars as pl
 
 from bandit_worker.events.batch import EventBatch, spelled
-from bandit_worker.events.columns import KeyedTrials
+from bandit_worker.events.columns import Impressions, KeyedSlates
 from bandit_worker.events.decoder import Decoder
 from bandit_worker.events.keys import hash_labels, trial_keys
 from bandit_worker.events.messages import DEFAULT_EXPERIMENT
-from bandit_worker.events.records import Records, Refusals
+from bandit_worker.events.records import Records
 
 _TEXT_FIELDS = ("impression_id", "segment", "user", "session", "policy", "version")
 _TRIAL = ["key", "ts"]  # a key may count again, once its first trial is forgotten
+_LISTING = ["key", "partition", "offset"]  # a trial in one message
 _FEWEST_WORTH_RELEASING = 20_000
 
 
-def rows_of(
-    shown: KeyedTrials, batches: Sequence[tuple[Records, Refusals]], decoder: Decoder
-) -> pl.DataFrame:
-    """The trials that counted, with the fields that the join does not keep."""
-    details = [
-        _details(decoder.parse_impressions(records), refusals) for records, refusals in batches
-    ]
+def rows_of(shown: Impressions, batches: Sequence[Records], decoder: Decoder) -> pl.DataFrame:
+    """The trials that counted, one a row, with the fields that the join does not keep."""
+    details = [_details(*decoder.parse(records, "impression")) for records in batches]
     counted = _identities(shown).with_columns(
         experiment=pl.Series(shown.experiment.tolist()),
         arm=pl.Series(shown.arm.tolist()),
         position=shown.position,
+        partition=shown.partition,
+        offset=shown.offset,
     )
-    firsts = pl.concat(details).unique("key", keep="first")
-    return counted.join(firsts, on="key", maintain_order="left")
+    firsts = pl.concat(details).unique(_LISTING, keep="first")
+    return counted.join(firsts, on=_LISTING, maintain_order="left").drop("partition", "offset")
 
 
 class OpenRows:
@@ -50,7 +49,7 @@ class OpenRows:
         self._rows.append(rows)
         self._held += len(rows)
 
-    def credit(self, clicked: KeyedTrials) -> None:
+    def credit(self, clicked: KeyedSlates) -> None:
         if len(clicked):
             self._clicked.append(_identities(clicked))
 
@@ -79,12 +78,12 @@ def _split(parts: list[pl.DataFrame], before_us: int) -> tuple[pl.DataFrame, lis
     return pl.concat(due), later
 
 
-def _identities(trials: KeyedTrials) -> pl.DataFrame:
+def _identities(trials: KeyedSlates) -> pl.DataFrame:
     return pl.DataFrame({"key": trials.keys(), "ts": trials.ts_us})
 
 
-def _details(batch: EventBatch, refusals: Refusals) -> pl.DataFrame:
-    """One row for each listed item of each event that was not refused."""
+def _details(batch: EventBatch) -> pl.DataFrame:
+    """One row for each listed item of each event."""
     columns, sizes, stated = batch.columns, *map(batch.parsed.sizes, ("arms", "propensities"))
     event = np.repeat(np.arange(len(batch)), sizes)
     propensity, usable = np.full(len(event), np.nan), stated == sizes
@@ -97,10 +96,10 @@ def _details(batch: EventBatch, refusals: Refusals) -> pl.DataFrame:
     texts = {name: _texts(columns[name]) for name in _TEXT_FIELDS}
     contexts = [None if c is None else msgspec.json.encode(c) for c in columns["context"]]
     context = pl.Series(contexts, dtype=pl.Binary).cast(pl.String)
-    rows = pl.DataFrame({**texts, "context": context})[event].with_columns(
+    origin = dict(zip(("partition", "offset"), batch.origin(), strict=True))
+    return pl.DataFrame({**texts, "context": context, **origin})[event].with_columns(
         key=key, propensity=pl.Series(propensity, nan_to_null=True)
     )
-    return rows.filter(np.isin(batch.record, list(refusals), invert=True)[event])
 
 
 def _texts(values: list[Any]) -> pl.Series:

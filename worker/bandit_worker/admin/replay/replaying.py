@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,11 +13,11 @@ import sqlalchemy as sa
 from bandit_worker.admin.replay.overlap import History
 from bandit_worker.admin.replay.rows import Log, LoggedTrials, logged_trials
 from bandit_worker.arrays import groups
-from bandit_worker.clock import CLOCK_SKEW_US, FAR_AHEAD_US, LONG_AGO_US, now_us
+from bandit_worker.clock import CLOCK_SKEW_US, FAR_AHEAD_US, now_us
 from bandit_worker.errors import BanditError
-from bandit_worker.events.columns import Impressions, KeyedTrials
-from bandit_worker.events.records import Refusals
+from bandit_worker.events.columns import Impressions
 from bandit_worker.join.changes import Changes
+from bandit_worker.join.horizons import Horizons
 from bandit_worker.join.join import Join
 from bandit_worker.join.recent_times import RecentTimes
 from bandit_worker.join.watermarks import Watermarks
@@ -24,10 +25,11 @@ from bandit_worker.logs.positions import positions_of
 from bandit_worker.logs.trials import read_log
 from bandit_worker.settings import Settings
 from bandit_worker.settings.sections import JoinSettings
+from bandit_worker.store.census import take_census
 from bandit_worker.store.database import Database
 from bandit_worker.store.model import editing_model
 from bandit_worker.store.replays import add_replay, read_replays, streamed_span
-from bandit_worker.store.totals import add_totals, enter_live_arms
+from bandit_worker.store.totals import add_totals
 
 _CHUNK = 100_000
 _ANY_DELAY = JoinSettings(window=timedelta(days=36_500))  # the file has settled what was clicked
@@ -71,15 +73,17 @@ def replay_logs(
     advance: Callable[[float], None],
 ) -> Replayed:
     result = Replayed(rows=sum(len(log.trials) for log in logs))
-    database.migrate()
+    if not database.is_set_up():
+        database.migrate()
+    database.require_schema()
     with editing_model(database, settings) as (connection, model):
         new = _claim_new_rows(connection, logs, distinct)
         result.already_replayed = result.rows - sum(map(len, new))
-        join = Join(settings.model_copy(update={"join": _ANY_DELAY}), {0: LONG_AGO_US})
+        any_delay = settings.model_copy(update={"join": _ANY_DELAY})
+        join = Join(any_delay, Horizons(1), census=partial(take_census, connection))
         if new:
             trials = LoggedTrials.concatenate(new)
             join.names.watermark_us = int(trials.ts_us.min())
-            enter_live_arms(connection, join.names)
             for rows, changes in _count(join, trials):
                 not_streamed = np.full(len(changes.totals), FAR_AHEAD_US)
                 add_totals(connection, replace(changes.totals, first_seen_us=not_streamed))
@@ -114,16 +118,11 @@ def _count(join: Join, trials: LoggedTrials) -> Iterator[tuple[int, Changes]]:
     order, clock = np.argsort(trials.ts_us, kind="stable"), RecentTimes()
     for start in range(0, len(order), _CHUNK):
         chunk = trials[order[start : start + _CHUNK]].trimmed()
-        shown = {name: getattr(chunk, name) for name in KeyedTrials.__dataclass_fields__}
-        refusals, dated = Refusals(), np.ones(len(chunk), bool)
-        join.add_impressions(
-            Impressions(**shown, record=np.arange(len(chunk)), dated=dated), refusals
-        )
-        if refusals:
-            row = min(refusals)
+        join.add_impressions(chunk.part(Impressions))
+        for refused in join.refused:
+            row = int(np.flatnonzero(chunk.offset == refused.offset[0])[0])
             arm, experiment = chunk.arm.tolist()[row], chunk.experiment.tolist()[row]
-            raise BanditError(f"arm {arm!r} of experiment {experiment!r}: {refusals[row].detail}")
-        clicks = chunk.clicks()
-        join.add_clicks(clicks, first_reading=clicks.dated)
+            raise BanditError(f"arm {arm!r} of experiment {experiment!r}: {refused.refusal.detail}")
+        join.waiting.add(chunk.clicks())
         clock.note(chunk.ts_us)
         yield len(chunk), join.settle(Watermarks(clock.median_us, lead_us=clock.newest_us))

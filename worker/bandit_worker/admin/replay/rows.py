@@ -9,15 +9,17 @@ from xxhash import xxh3_64_intdigest
 
 from bandit_worker.arrays import Hashes, Ints, Mask
 from bandit_worker.clock import CLOCK_SKEW_US
-from bandit_worker.events.columns import NO_POSITION, Clicks, KeyedTrials
+from bandit_worker.events.columns import NO_POSITION, Clicks, Impressions
 from bandit_worker.events.evidence import cohorts
-from bandit_worker.events.keys import hash_labels, pair_keys
+from bandit_worker.events.keys import hash_labels, pair_keys, shards_of
 from bandit_worker.files.labels import labels_of
 from bandit_worker.settings import Settings
 
 
 @dataclass(frozen=True)
-class LoggedTrials(KeyedTrials):
+class LoggedTrials(Impressions):
+    """One trial a row."""
+
     click: Mask
     content: Hashes  # the same for the same row, in whatever file and format
     earliest_us: Ints  # equal to `ts_us`, or 0 where the file has no times
@@ -26,7 +28,6 @@ class LoggedTrials(KeyedTrials):
     def clicks(self) -> Clicks:
         """One for each clicked row, at its trial's own time."""
         clicked = self[self.click]
-        nowhere = np.zeros(len(clicked), np.int64)
         return Clicks(
             subject=clicked.impression,
             by_user=~clicked.click,
@@ -34,8 +35,9 @@ class LoggedTrials(KeyedTrials):
             position=np.full(len(clicked), NO_POSITION, np.int16),
             experiment=hash_labels(clicked.experiment),
             ts_us=clicked.ts_us,
-            partition=nowhere,
-            offset=nowhere,
+            partition=clicked.partition,
+            shard=clicked.shard,
+            offset=clicked.offset,
             dated=clicked.click,
         )
 
@@ -69,6 +71,7 @@ def logged_trials(
     for column in (stated_id, user, stated_us, _integers(log, "position"), click):
         content = _scrambled(pair_keys(content, column.astype(np.uint64)))
     return LoggedTrials(
+        size=np.ones(len(log), np.int16),
         experiment=labels_of(log["experiment"]),
         arm=arm,
         segment=labels_of(log["segment"]),
@@ -79,6 +82,9 @@ def logged_trials(
         impression=impression,
         partition=np.zeros(len(log), np.uint16),
         user=np.zeros(len(log), np.uint64),
+        shard=shards_of(impression),
+        offset=numbers.astype(np.int64),
+        dated=np.ones(len(log), bool),
         click=click,
         content=content,
         earliest_us=earliest_us,

@@ -1,0 +1,84 @@
+"""Each event goes from the worker that reads it to the one that holds its key's shard."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from bandit_worker.arrays import Ints, Mask
+from bandit_worker.events.columns import Clicks, Impressions
+from bandit_worker.events.keys import SHARDS
+from bandit_worker.join.checkpoint import Positions, Pressure
+
+ALL_SHARDS = 2**SHARDS - 1
+
+
+def as_bits(numbers: Iterable[int]) -> int:
+    """A set of shards as one integer. Partitions fit too, where some may share a bit."""
+    return sum({1 << number % SHARDS for number in numbers})
+
+
+def among(shard: Ints, shards: int) -> Mask:
+    return np.array([shards >> number & 1 for number in range(SHARDS)], bool)[shard]
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """Impression partitions are leased. Click partitions and shards go round them in turn."""
+
+    leased: frozenset[int]
+    partitions: int  # of the impression topic
+
+    @classmethod
+    def whole(cls, partitions: int) -> Assignment:
+        return cls(frozenset(range(partitions)), partitions)
+
+    def of(self, numbers: Iterable[int]) -> list[int]:
+        return [number for number in numbers if number % self.partitions in self.leased]
+
+    @property
+    def shards(self) -> int:
+        return as_bits(self.of(range(SHARDS)))
+
+
+@dataclass(frozen=True)
+class Mail:
+    """Events on their way to their shards. Its fields are a stored format."""
+
+    impressions: list[Impressions] = field(default_factory=list)
+    clicks: list[Clicks] = field(default_factory=list)
+
+    @classmethod
+    def merged(cls, parts: Sequence[Mail]) -> Mail:
+        """With one table of each kind at most."""
+        impressions = [table for part in parts for table in part.impressions if len(table)]
+        clicks = [table for part in parts for table in part.clicks if len(table)]
+        return cls(
+            [Impressions.concatenate(impressions)] if impressions else [],
+            [Clicks.concatenate(clicks)] if clicks else [],
+        )
+
+    def __len__(self) -> int:
+        """Its trials and clicks."""
+        return sum(len(slates.arm) for slates in self.impressions) + sum(map(len, self.clicks))
+
+    def to(self, shards: int) -> Mail:
+        return Mail(
+            [table.only(among(table.shard, shards)) for table in self.impressions],
+            [table.only(among(table.shard, shards)) for table in self.clicks],
+        )
+
+
+@dataclass(frozen=True)
+class Inbox:
+    """What the other workers had committed at one moment.
+
+    So `mail` completes all that they have read for this worker's shards, up to `positions`.
+    """
+
+    mail: list[Mail]
+    positions: Positions
+    pressure: Pressure  # of the fullest
+    undelivered: int  # the most trials and clicks that wait for any one of them
