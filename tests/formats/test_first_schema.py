@@ -56,13 +56,13 @@ def database(request, tmp_path):
 
 def test_open_trials_credits_waiting_clicks_and_horizons_carry_on(database):
     world, home = World(3, 2, database, **POLICY), {"experiment": "home"}
-    repeats = [impression(f"r{n}", ["視頻", "b"], SHOWN_AT + 9, **home) for n in range(100, 110)]
+    lists = {f"r{n}": ["視頻", "a" if n % 3 else "b"] for n in range(100, 110)}
+    repeats = [impression(id_, arms, SHOWN_AT + 9, **home) for id_, arms in lists.items()]
     too_late = impression("forgotten", ts=SHOWN_AT - 61, **home)
     world.impressions[1] += [b"read", *repeats, impression("awaited", "b", SHOWN_AT + 9, **home)]
     world.impressions[0] += [b"read", too_late]
     world.clicks[0] += [b"read", click("awaited", "b", SHOWN_AT + 9)]
-    world.clicks[1] += [click(f"r{n}", "視頻", SHOWN_AT + 99) for n in range(100, 110)]
-    world.clicks[1] += [click(f"r{n}", "b", SHOWN_AT + 99) for n in range(100, 110)]
+    world.clicks[1] += [click(id_, arm, SHOWN_AT + 99) for id_ in lists for arm in lists[id_]]
     drain([world.worker([partition]) for partition in range(3)])
 
     outcomes = [world.outcomes[name] for name in ("trial_counted", "click_credited")]

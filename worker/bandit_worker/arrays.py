@@ -20,6 +20,8 @@ Mask = NDArray[np.bool_]
 Rows = Ints | Mask | slice
 Part = TypeVar("Part", bound="Table")
 
+_ENOUGH_TO_MEET_ALL = 30  # rows per name, where all are about as common
+
 
 @dataclass(frozen=True)
 class Labels:
@@ -59,13 +61,12 @@ class Labels:
 
     def trimmed(self) -> Labels:
         """The same column without the names that no row uses."""
+        is_used = np.zeros(len(self.names), bool)
+        is_used[self.codes[: _ENOUGH_TO_MEET_ALL * len(self.names)]] = True
+        if is_used.all():
+            return self
         used, codes = distinct(self.codes)
         return Labels(list(map(self.names.__getitem__, used.tolist())), codes.astype(np.int32))
-
-    def narrowed(self) -> Labels:
-        """As `trimmed`, in the smallest codes that fit: for storing, and not for arithmetic."""
-        labels = self if len(self.names) == 1 and len(self) else self.trimmed()
-        return Labels(labels.names, labels.codes.astype(np.min_scalar_type(len(labels.names))))
 
     def repeat(self, times: Ints) -> Labels:
         return Labels(self.names, self.codes.repeat(times))
@@ -99,10 +100,6 @@ class Table:
         columns = self.columns().values()
         return type(self)(*(c.trimmed() if isinstance(c, Labels) else c for c in columns))
 
-    def narrowed(self) -> Self:
-        columns = self.columns().values()
-        return type(self)(*(c.narrowed() if isinstance(c, Labels) else c for c in columns))
-
     def only(self, kept: Mask) -> Self:
         """Some rows, without a copy if they are all."""
         return self if kept.all() else self[kept]
@@ -122,6 +119,9 @@ def distinct(keys: Ints) -> tuple[Ints, Ints]:
     It sorts only where they are far apart.
     """
     below = int(keys.max(initial=0)) + 1
+    if below == 1:
+        return np.zeros(min(len(keys), 1), np.int64), np.zeros(len(keys), np.int64)
+    keys = keys.astype(np.intp, copy=False)  # or each use as an index would convert it
     if below > 16 * len(keys) + 1024:
         return np.unique(keys, return_inverse=True)
     used = np.zeros(below, bool)

@@ -11,8 +11,12 @@ from bandit_worker.errors import BanditError
 T = TypeVar("T")
 Fields = dict[str, Any]  # a dataclass as it was packed
 
-_ARRAY_EXTENSION = 1  # holds [dtype, shape, data in C order]
+# Each extension starts with the array's dtype and shape, and ends with data in C order.
+_ARRAY = 1
+_NARROWED_ARRAY = 2  # integers, less their least, in a smaller dtype; only one where all are equal
+_WORTH_NARROWING = 16
 _array_decoder = msgspec.msgpack.Decoder(tuple[str, tuple[int, ...], bytearray])
+_narrowed_decoder = msgspec.msgpack.Decoder(tuple[str, tuple[int, ...], int, str, bytearray])
 
 
 def pack(value: object) -> bytes:
@@ -58,10 +62,25 @@ def _pack_array(array: np.ndarray | np.generic) -> object:
         return array.item()
     if array.dtype.hasobject:
         raise TypeError("an array of objects cannot be packed")
-    parts = (array.dtype.str, array.shape, array.tobytes())
-    return msgspec.msgpack.Ext(_ARRAY_EXTENSION, msgspec.msgpack.encode(parts))
+    if array.dtype.kind in "iu" and array.size >= _WORTH_NARROWING:
+        least, most = int(array.min()), int(array.max())
+        if (narrow := np.min_scalar_type(most - least)).itemsize < array.itemsize or least == most:
+            steps = np.zeros(1, narrow) if least == most else (array - least).astype(narrow)
+            return _extension(_NARROWED_ARRAY, array, least, steps.dtype.str, steps.tobytes())
+    return _extension(_ARRAY, array, array.tobytes())
 
 
-def _unpack_array(_extension: int, data: memoryview) -> object:
-    dtype, shape, values = _array_decoder.decode(data)
-    return np.frombuffer(values, dtype).reshape(shape)
+def _extension(code: int, array: np.ndarray, *parts: object) -> msgspec.msgpack.Ext:
+    return msgspec.msgpack.Ext(code, msgspec.msgpack.encode((array.dtype.str, array.shape, *parts)))
+
+
+def _unpack_array(extension: int, data: memoryview) -> object:
+    if extension == _ARRAY:
+        dtype, shape, values = _array_decoder.decode(data)
+        return np.frombuffer(values, dtype).reshape(shape)
+    dtype, shape, least, narrow, values = _narrowed_decoder.decode(data)
+    array = np.full(shape, least, dtype)
+    np.add(
+        array.ravel(), np.frombuffer(values, narrow), array.ravel(), dtype=dtype, casting="unsafe"
+    )
+    return array

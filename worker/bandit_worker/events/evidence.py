@@ -103,8 +103,8 @@ class JournalEntry:
     settled: bool
     lead_us: int
 
-    def narrowed(self) -> Self:
-        return replace(self, shown=self.shown.narrowed(), clicked=self.clicked.narrowed())
+    def trimmed(self) -> Self:
+        return replace(self, shown=self.shown.trimmed(), clicked=self.clicked.trimmed())
 
     def evidence(self) -> Evidence:
         trials: dict[str, Any] = {"shown": self.shown.trials(), "clicked": self.clicked.trials()}

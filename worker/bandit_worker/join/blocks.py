@@ -45,8 +45,7 @@ def blocks_of(*commits: Changes) -> list[Block]:
 
 def trial_blocks(slates: KeyedSlates) -> Iterator[Block]:
     for own, _ in _by_span(slates.part(KeyedSlates)):
-        stored = replace(own.narrowed(), user=own.user if own.user.any() else own.user[:0])
-        yield _block("trials", own, pack(stored))
+        yield _block("trials", own, pack(own.trimmed()))
 
 
 def credit_blocks(trials: KeyedSlates, click_keys: Hashes) -> Iterator[Block]:
@@ -69,8 +68,7 @@ def without_credits(block: Block, sorted_keys: Hashes) -> Block:
 
 
 def unpack_trials(block: Block) -> KeyedSlates:
-    slates = unpack(block.data, KeyedSlates)
-    return slates if len(slates.user) else replace(slates, user=np.zeros(len(slates), np.uint64))
+    return unpack(block.data, KeyedSlates)
 
 
 def restore(join: Join, pages: Iterable[Sequence[Block]], trials: int, shards: int) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
-from bandit_worker.arrays import Ints
+from bandit_worker.arrays import Ints, integers
 from bandit_worker.clock import now_us
 from bandit_worker.events.records import Records
 from bandit_worker.kafka.clients import connect, needing_kafka
@@ -71,7 +71,7 @@ class Reader:
                     partition, offset = _end_of_partition(mark)
                     ends[partition] = offset
                 messages = list(compress(messages, map(not_, errors)))
-        stamps_ms = _integers(itemgetter(1), list(map(Message.timestamp, messages)))
+        stamps_ms = np.fromiter(map(itemgetter(1), map(Message.timestamp, messages)), np.int64)
         return Batch(
             values=list(map(Message.value, messages)),
             partition=_integers(Message.partition, messages),
@@ -91,5 +91,5 @@ def _end_of_partition(mark: Any) -> tuple[int, int]:
     return mark.partition(), mark.offset()
 
 
-def _integers(read: Callable[[Any], Any], items: list[Any]) -> Ints:
-    return np.fromiter(map(read, items), np.int64, len(items))
+def _integers(read: Callable[[Any], Any], messages: list[Any]) -> Ints:
+    return integers(list(map(read, messages)))

@@ -61,7 +61,7 @@ def addressed(mail: Mail, addresses: Sequence[int]) -> Iterator[dict[str, Any]]:
     """The rows for `send`."""
     for shards in addresses:
         if size := len(own := mail.to(shards)):
-            data = pack(Mail([slates.narrowed() for slates in own.impressions], own.clicks))
+            data = pack(Mail([slates.trimmed() for slates in own.impressions], own.clicks))
             yield {"shards": shards, "size": max(size, _LEAST_SIZE), **MAIL.columns(data)}
 
 

@@ -64,11 +64,18 @@ def _as_slates(fields: Fields) -> Fields:
     return fields | {"size": np.ones(len(fields.get("ts_us", ())), np.int16)}
 
 
+def _as_keyed_slates(fields: Fields) -> Fields:
+    slates = _as_slates(fields)
+    if not len(slates.get("user", ())):
+        slates["user"] = np.zeros(len(slates["size"]), np.uint64)
+    return slates
+
+
 def _with_slates(fields: Fields) -> Fields:
     return fields | {name: _as_slates(fields.get(name, {})) for name in ("shown", "clicked")}
 
 
-TRIALS = Format("trials", [_without_users, _as_slates])
+TRIALS = Format("trials", [_without_users, _as_keyed_slates])
 CREDITS = Format("credits", [_of_no_experiment_and_no_click])
 JOURNAL = Format("journal", [_with_watermark_and_lead, _with_slates])
 CLOCKS = Format("clocks", [_with_watermark_and_lead])

@@ -102,7 +102,7 @@ class PartitionStore:
         changes, checkpoint, shards = settled.changes, settled.checkpoint, self._assignment.shards
         self._blocks.prepare(changes)
         mail = list(exchange.addressed(settled.mail, self._delivery.addresses))
-        entry = pack(changes.journal_entry().narrowed()) if changes else None
+        entry = pack(changes.journal_entry().trimmed()) if changes else None
         epoch = leases.new_epoch()
         with self._database.writing(_patience_s(len(changes.totals))) as connection:
             # 1. The large values go first, while no lock is held that another worker could want.
