@@ -1,6 +1,7 @@
 """Counting a set of partitions, from the load of their state to the last commit."""
 
 import logging
+import math
 from collections import Counter
 from collections.abc import Callable, Mapping
 
@@ -47,7 +48,8 @@ class Counting:
         self._renewals = Cadence(_IDLE_COMMIT_S, share=1, clock=clock)
         self._refused: Counter[tuple[Role, Reason]] = Counter()
         self._lost: Counter[Role] = Counter()
-        self._has_news = False
+        self._has_news = self._has_read = False  # since the last commit, and in the last round
+        self._began_s = -math.inf  # the last commit
         self.share = share = store.load(clock, settings.kafka.mixed)
         if any(len(share.topics[r].cursors) != s.topic.partitions for r, s in sources.items()):
             raise TopicChanged
@@ -61,7 +63,7 @@ class Counting:
             self.commit()
 
     def commit(self) -> None:
-        share, began_s = self.share, self._clock.elapsed_s()
+        share, self._began_s = self.share, self._clock.elapsed_s()
         # 1. What the other workers have read for this one's shards, and how far they have come.
         share.receive(self._store.inbox())
         # 2. Count, credit and forget, by end offsets that the broker gives afresh.
@@ -73,7 +75,7 @@ class Counting:
         # 4. Totals, open trials, offsets and mail, both ways, in one fenced transaction.
         self._store.commit(settled)
         # 5. Only what is committed is reported.
-        commit_s = self._clock.elapsed_s() - began_s
+        commit_s = self._clock.elapsed_s() - self._began_s
         self._metrics.count(settled.changes, self._refused, self._lost, commit_s)
         self._metrics.show_share(share)
         self._metrics.show_lag({role: topic.lag() for role, topic in share.topics.items()})
@@ -93,6 +95,10 @@ class Counting:
     def _commit_is_due(self) -> bool:
         if self.share.unsettled >= _LARGEST_COMMIT:
             return True
+        # Slow commits are spaced out for the sake of reading, which a burst's end no longer needs.
+        has_run_dry, self._has_read = self._has_news and not self._has_read, False
+        if has_run_dry and self._clock.elapsed_s() >= self._began_s + _COMMIT_S:
+            return True
         if not self._commits.due():
             return False
         # A pause ends only by what a commit finds out.
@@ -104,7 +110,7 @@ class Counting:
         return False
 
     def _note_read(self, role: Role, batch: Batch, refusals: Refusals) -> None:
-        self._has_news = True
+        self._has_news = self._has_read = True
         for record, refusal in sorted(refusals.items()):
             self._dead_letters.send(batch.messages[record], refusal)
             self._refused[role, refusal.reason] += 1
