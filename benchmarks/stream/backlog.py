@@ -14,7 +14,8 @@ from typing import Any
 import msgspec
 from confluent_kafka import OFFSET_BEGINNING, Consumer, TopicPartition
 
-from benchmarks.stream.rig import PARTITIONS, Traffic, scratch, start_over, work_off
+from benchmarks.decoding import Needed
+from benchmarks.stream.rig import PARTITIONS, TrackerTraffic, Traffic, scratch, start_over, work_off
 from tests.support.deployment import Deployment
 
 _PEER_EVENTS = 400_000
@@ -27,20 +28,20 @@ class Impression(msgspec.Struct, gc=False):
     arms: list[str]
 
 
-def read_and_decode(deployment: Deployment, events: int) -> float:
+def read_and_decode(deployment: Deployment, events: int, kind: type = Impression) -> float:
     quick = {"group.id": "reader", "fetch.queue.backoff.ms": 10, "enable.auto.commit": False}
-    consumer, decode = Consumer(deployment.client(**quick)), msgspec.json.Decoder(Impression).decode
+    consumer, decode = Consumer(deployment.client(**quick)), msgspec.json.Decoder(kind).decode
     topic = deployment.topic("impressions")
     consumer.assign(
         [TopicPartition(topic, number, OFFSET_BEGINNING) for number in range(PARTITIONS)]
     )
 
+    batch = 10_000 if kind is Impression else 1000  # of about one size in bytes
+
     def read(count: int) -> int:
         done = 0
         while done < count:
-            done += len(
-                [decode(m.value()) for m in consumer.consume(10_000, 0.02) if not m.error()]
-            )
+            done += len([decode(m.value()) for m in consumer.consume(batch, 0.02) if not m.error()])
         return done
 
     warm_up, began = read(events // 10), time.perf_counter()
@@ -55,8 +56,8 @@ def peer(python: str, deployment: Deployment) -> float:
     return float(subprocess.check_output([python, script, *arguments]))
 
 
-def worker(deployment: Deployment, trials: int) -> float:
-    rate = work_off(deployment, trials).trials_per_s
+def worker(deployment: Deployment, traffic: Traffic) -> float:
+    rate = work_off(deployment, traffic.trials, **traffic.settings).trials_per_s / traffic.slots
     start_over(deployment)
     return rate
 
@@ -70,17 +71,20 @@ def main() -> None:
 
     with ExitStack() as scratches:
 
-        def backlog(events: int, **kind: Any) -> tuple[Deployment, int]:
+        def backlog(
+            events: int, kind: type[Traffic] = Traffic, **options: Any
+        ) -> tuple[Deployment, Traffic]:
             deployment = scratches.enter_context(scratch())
-            traffic = Traffic(deployment, **kind)
-            traffic.fill(events, minutes=10)
-            return deployment, traffic.trials
+            (traffic := kind(deployment, **options)).fill(events, minutes=10)
+            return deployment, traffic
 
-        plain = backlog(args.events)
+        plain, tracked = backlog(args.events), backlog(lists := args.events // 3, TrackerTraffic)
         contenders = {
-            "only read and decode": partial(read_and_decode, *plain),
+            "only read and decode": partial(read_and_decode, plain[0], args.events),
             "worker": partial(worker, *plain),
-            "ten arms an impression": partial(worker, *backlog(args.events // 3, slots=10)),
+            "a tracker's lists": partial(worker, *tracked),
+            "only read and decode those": partial(read_and_decode, tracked[0], lists, Needed),
+            "ten arms an impression": partial(worker, *backlog(lists, slots=10)),
             "100,000 arms": partial(worker, *backlog(args.events, arms=100_000)),
             "1% bad messages": partial(worker, *backlog(args.events, bad=0.01)),
         }
@@ -92,7 +96,7 @@ def main() -> None:
     for name in contenders:
         ratios = sorted(rates[name] / rates["worker"] for rates in rounds)
         spread = f"{median(ratios):.2f} of the worker's ({ratios[0]:.2f} to {ratios[-1]:.2f})"
-        print(f"{name}: {median(rates[name] for rates in rounds):,.0f} trials/s, {spread}")
+        print(f"{name}: {median(rates[name] for rates in rounds):,.0f} events/s, {spread}")
 
 
 if __name__ == "__main__":

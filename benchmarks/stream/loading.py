@@ -12,12 +12,15 @@ import numpy as np
 
 from bandit_worker.arrays import Labels
 from bandit_worker.clock import SECOND_US, SYSTEM_CLOCK, now_us
-from bandit_worker.events.columns import KeyedTrials
+from bandit_worker.events.columns import KeyedSlates
 from bandit_worker.join.changes import Changes
+from bandit_worker.join.horizons import Horizons
 from bandit_worker.join.join import Join
 from bandit_worker.join.watermarks import Watermarks
 from bandit_worker.kafka.topics import Topic
 from bandit_worker.settings import Settings
+from bandit_worker.store.block_writer import BlockWriter
+from bandit_worker.store.blocks import EVERY_SHARD
 from bandit_worker.store.database import Database
 from bandit_worker.store.partitions import PartitionStore
 from bandit_worker.store.topics import register
@@ -29,9 +32,10 @@ _ARMS = [f"item-{n}" for n in range(1000)]
 
 def commits(trials: int) -> Iterator[Changes]:
     rng, size, start_us = np.random.default_rng(1), trials // _COMMITS, now_us()
-    nothing = Join(Settings(), {0: 0}).settle(Watermarks(start_us))
+    nothing = Join(Settings(), Horizons(1)).settle(Watermarks(start_us))
     for number in range(_COMMITS):
-        shown = KeyedTrials(
+        shown = KeyedSlates(
+            size=np.ones(size, np.int16),
             experiment=Labels.of(["home"] * size),
             arm=Labels(_ARMS, rng.integers(len(_ARMS), size=size)),
             segment=Labels.blank(size),
@@ -44,13 +48,7 @@ def commits(trials: int) -> Iterator[Changes]:
             user=np.zeros(size, np.uint64),
         )
         clicked = shown[rng.random(size) < CLICK_RATE]
-        yield replace(
-            nothing,
-            shown=shown,
-            clicked=clicked,
-            click_keys=clicked.keys(),
-            delay_us=clicked.ts_us * 0,
-        )
+        yield replace(nothing, shown=shown, clicked=clicked, click_keys=clicked.keys())
 
 
 def main() -> None:
@@ -64,13 +62,16 @@ def main() -> None:
             register(
                 connection, {"impressions": topic, "clicks": topic}, lambda _: [0] * PARTITIONS
             )
-        store = PartitionStore(database, Settings(), "benchmark")
-        checkpoints = store.take(range(PARTITIONS), PARTITIONS)
+        writer = BlockWriter(EVERY_SHARD)
         for changes in commits(args.trials):
-            store.commit(changes, checkpoints)
-        began = time.perf_counter()
-        shard = store.load(store.take(range(PARTITIONS), PARTITIONS), SYSTEM_CLOCK)
-        print(f"{shard.join.trials.used:,} trials in {time.perf_counter() - began:.1f} s")
+            writer.prepare(changes)
+            with database.writing() as connection:
+                writer.add(connection)
+                writer.delete_merged(connection)
+        store, began = PartitionStore(database, Settings(), "benchmark"), time.perf_counter()
+        store.take(range(PARTITIONS))
+        trials = store.load(SYSTEM_CLOCK).join.trials.trials
+        print(f"{len(trials):,} trials in {time.perf_counter() - began:.1f} s")
 
 
 if __name__ == "__main__":

@@ -25,7 +25,7 @@ def takeover_s(deployment: Deployment, traffic: Traffic, holder: Run) -> float:
     before, began = counted(deployment), time.perf_counter()
     holder.worker.kill()
     traffic.fill(100, minutes=1)
-    eventually(lambda: counted(deployment), before + 100, seconds=120)
+    eventually(lambda: counted(deployment), before + 100 * traffic.slots, seconds=120)
     return time.perf_counter() - began
 
 
@@ -34,19 +34,20 @@ def main() -> None:
     parser.add_argument(
         "--most", type=int, default=10_000_000, help="open trials, in the large run"
     )
+    parser.add_argument("--slots", type=int, default=10, help="arms in each impression")
     args = parser.parse_args()
-    events = 2 * args.most
+    events = 2 * args.most // args.slots
     short = dict.fromkeys(["window", "lateness"], f"{_SHORT_WINDOW_MINUTES}m")
 
     with scratch() as deployment:
-        traffic = Traffic(deployment)
+        traffic = Traffic(deployment, slots=args.slots)
         from_ms = traffic.fill(events, _MINUTES)
 
         peaks = {}
         for windows in (3, 20):
             minutes = windows * _SHORT_WINDOW_MINUTES
             start = datetime.fromtimestamp(from_ms / 1000 + (_MINUTES - minutes) * 60, UTC)
-            trials, kafka = events * minutes // _MINUTES, {"start": start.isoformat()}
+            trials, kafka = traffic.trials * minutes // _MINUTES, {"start": start.isoformat()}
             # The longer run is also the one with a tenth of the open trials.
             few = work_off(deployment, trials, trials // 10, join=short, kafka=kafka)
             peaks[windows], few_open = few.peak_bytes, open_trials(few)
@@ -54,7 +55,7 @@ def main() -> None:
         print(f"peak memory {peaks[3] / 1e6:.0f} MB on 3 windows, {peaks[20] / 1e6:.0f} MB on 20")
 
         # Timed only once the window is full.
-        many = work_off(deployment, events, args.most, kafka={"client": _DEFAULT_CLIENT})
+        many = work_off(deployment, traffic.trials, args.most, kafka={"client": _DEFAULT_CLIENT})
         many_open = open_trials(many)
         for run, count in ((few, few_open), (many, many_open)):
             print(f"{count:,.0f} open: {run.trials_per_s:,.0f}/s, {run.peak_bytes / 1e6:.0f} MB")

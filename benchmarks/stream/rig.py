@@ -9,13 +9,16 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from io import StringIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, Self
 
+import msgspec
 from confluent_kafka import Producer
 
+from benchmarks.decoding import TRACKER, tracker_event
 from scripts.local_services import shared
 from scripts.local_services.kafka import Kafka
 from scripts.local_services.postgres import Postgres
@@ -29,11 +32,15 @@ _IMPRESSION = '{"impression_id": "%s", "experiment": "home", "ts": %d, "arms": [
 _CLICK = '{"impression_id": "%s", "arm": "%s", "ts": %d}'
 
 
-@contextmanager
-def scratch() -> Iterator[Deployment]:
-    # What `scripts/services up` exports would override the workers' settings.
+def without_exported_settings() -> None:
+    """What `scripts/services up` exports would override the workers' own."""
     for name in [name for name in os.environ if name.startswith("BANDIT_")]:
         del os.environ[name]
+
+
+@contextmanager
+def scratch() -> Iterator[Deployment]:
+    without_exported_settings()
     with scratch_database(shared.up(Postgres)) as url, TemporaryDirectory() as folder:
         deployment = Deployment(shared.up(Kafka).bootstrap, url, Path(folder))
         try:
@@ -62,11 +69,19 @@ class Traffic:
             deployment.topic("impressions"),
             deployment.topic("clicks"),
         )
-        self._arms, self._slots, self._bad = [f"item-{n}" for n in range(arms)], slots, bad
+        self._arms, self.slots, self._bad = [f"item-{n}" for n in range(arms)], slots, bad
         self._random = random.Random(1)
         batching = {"compression.type": "lz4", "linger.ms": 20, "queue.buffering.max.messages": 0}
         self.producer: Producer = deployment.producer(**batching)
         self.trials = 0
+        self.settings: dict[str, Any] = {}  # that a worker needs for it
+
+    def mixed(self) -> Self:
+        """Clicks go to the impressions' topic."""
+        self._clicks = self._impressions
+        where = {"impression": "arms", "click": "arm"}
+        self.settings = {"kafka": {"clicks": self._impressions}, "where": where}
+        return self
 
     def send(self, events: int, from_ms: int, to_ms: int) -> None:
         rng, produce = self._random, self.producer.produce
@@ -75,14 +90,14 @@ class Traffic:
                 self.producer.poll(0)  # a message is held until its delivery has been reported
             id_, ts = f"{rng.getrandbits(144):036x}", from_ms + n * (to_ms - from_ms) // events
             slate = (
-                rng.sample(self._arms, self._slots) if self._slots > 1 else [rng.choice(self._arms)]
+                rng.sample(self._arms, self.slots) if self.slots > 1 else [rng.choice(self._arms)]
             )
-            value = _IMPRESSION % (id_, ts, '", "'.join(slate))
+            value = self._impression(id_, ts, slate)
             if self._bad and rng.random() < self._bad:
                 produce(self._impressions, value[:-9], id_, timestamp=ts)
                 continue
             produce(self._impressions, value, id_, timestamp=ts)
-            self.trials += self._slots
+            self.trials += self.slots
             if rng.random() < CLICK_RATE:
                 produce(self._clicks, _CLICK % (id_, slate[0], ts + 2000), id_, timestamp=ts + 2000)
 
@@ -92,6 +107,26 @@ class Traffic:
         self.send(events, from_ms, from_ms + minutes * 60_000)
         self.producer.flush()
         return from_ms
+
+    def _impression(self, id_: str, ts_ms: int, slate: list[str]) -> str:
+        return _IMPRESSION % (id_, ts_ms, '", "'.join(slate))
+
+
+class TrackerTraffic(Traffic):
+    """Lists of ten products, as a web tracker sends them: 1.7 kB each, filtered and mapped."""
+
+    def __init__(self, deployment: Deployment) -> None:
+        super().__init__(deployment, slots=10)
+        self.settings, self._event = TRACKER, tracker_event(self._random)
+
+    def _impression(self, id_: str, ts_ms: int, slate: list[str]) -> str:
+        event, properties = self._event, self._event["properties"]
+        event["timestamp"] = datetime.fromtimestamp(ts_ms / 1000, UTC)
+        event["messageId"], event["anonymousId"] = id_[::-1], id_[:5]
+        properties["request_id"], properties["list_id"] = id_, "home"
+        for product, arm in zip(properties["products"], slate, strict=True):
+            product["product_id"], product["name"] = arm, f"The {arm}"
+        return msgspec.json.encode(event).decode()
 
 
 @dataclass(frozen=True)
@@ -124,6 +159,6 @@ def work_off(deployment: Deployment, trials: int, timed_from: int = 1, **setting
     return Run(worker, (last - first) / (ended - began), peak_bytes)
 
 
-def cpu_seconds(worker: WorkerProcess) -> float:
-    fields = Path(f"/proc/{worker.pid}/stat").read_text().rpartition(")")[2].split()
+def cpu_seconds(pid: int) -> float:
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")

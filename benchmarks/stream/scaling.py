@@ -1,4 +1,4 @@
-"""CPU an event with one, two and four workers, and the two costs that workers do not share."""
+"""CPU an event with one, two and four workers, and the cost that workers do not share."""
 
 from __future__ import annotations
 
@@ -15,14 +15,17 @@ from bandit_worker.join.changes import Totals
 from bandit_worker.store.database import Database
 from bandit_worker.store.totals import add_totals
 from benchmarks.stream.rig import PARTITIONS, Traffic, counted, cpu_seconds, scratch
-from tests.support.deployment import Deployment, WorkerProcess, eventually
+from tests.support.deployment import Deployment, WorkerProcess, eventually, merged
 
 # Long enough for the workers to sit frozen while the backlog is written.
 _PATIENT = {"client": {"session.timeout.ms": 120_000}}
+_WORKERS = (1, 2, 4)
+_OF_WORKERS = "datname = current_database() AND application_name = 'bandit-worker'"
 
 
-def settled_workers(deployment: Deployment, count: int) -> list[WorkerProcess]:
-    workers = [deployment.start(kafka=_PATIENT) for _ in range(count)]
+def settled_workers(deployment: Deployment, count: int, traffic: Traffic) -> list[WorkerProcess]:
+    settings = merged(traffic.settings, {"kafka": _PATIENT})
+    workers = [deployment.start(**settings) for _ in range(count)]
 
     def settled() -> bool:
         held = [worker.metric("bandit_partitions") or 0 for worker in workers]
@@ -32,30 +35,25 @@ def settled_workers(deployment: Deployment, count: int) -> list[WorkerProcess]:
     return workers
 
 
-def cpu_per_impression(count: int, events: int) -> float:
+def cpu_per_impression(count: int, events: int) -> tuple[float, float, float]:
+    """Of the workers and of Postgres, and the time on the clock. The topic is mixed."""
     with scratch() as deployment:
-        workers = settled_workers(deployment, count)
+        traffic = Traffic(deployment).mixed()
+        workers = settled_workers(deployment, count, traffic)
         for worker in workers:
             worker.send_signal(signal.SIGSTOP)
-        before = sum(map(cpu_seconds, workers))
-        Traffic(deployment).fill(events, minutes=10)
+        traffic.fill(events, minutes=10)
+
+        def spent() -> np.ndarray:
+            backends = deployment.query("SELECT pid FROM pg_stat_activity WHERE " + _OF_WORKERS)
+            own = sum(cpu_seconds(worker.pid) for worker in workers)
+            return np.array([own, sum(cpu_seconds(pid) for (pid,) in backends), time.monotonic()])
+
+        before = spent()
         for worker in workers:
             worker.send_signal(signal.SIGCONT)
         eventually(lambda: counted(deployment), events, seconds=600)
-        return (sum(map(cpu_seconds, workers)) - before) / events
-
-
-def cpu_per_click_of_another_worker(clicks: int) -> float:
-    with scratch() as deployment:
-        (worker,) = settled_workers(deployment, 1)
-        worker.send_signal(signal.SIGSTOP)
-        before = cpu_seconds(worker)
-        producer = deployment.producer(**{"queue.buffering.max.messages": 0})
-        strays = (b'{"impression_id": "%036d", "arm": "item-1"}' % n for n in range(clicks))
-        deployment.produce(producer, "clicks", strays)
-        worker.send_signal(signal.SIGCONT)
-        eventually(lambda: worker.metric("bandit_waiting_clicks"), clicks)
-        return (cpu_seconds(worker) - before) / clicks
+        return tuple((spent() - before) / events)
 
 
 def seconds_per_arm_in_a_commit(arms: int) -> float:
@@ -75,12 +73,18 @@ def seconds_per_arm_in_a_commit(arms: int) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--events", type=int, default=3_000_000)
+    parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
-    for count in (1, 2, 4):
-        each = cpu_per_impression(count, args.events)
-        print(f"{count} workers: {each * 1e6:.2f} µs of CPU an impression", flush=True)
-    each = cpu_per_click_of_another_worker(args.events // 2)
-    print(f"another worker's click: {each * 1e6:.2f} µs of CPU")
+    # In turns, since a shared machine's speed drifts.
+    rounds = [[cpu_per_impression(n, args.events) for n in _WORKERS] for _ in range(args.rounds)]
+    each_us, ratios = np.median(rounds, axis=0) * 1e6, np.array(rounds)[:, :, 0]
+    for count, (own, postgres, clock), ratio in zip(
+        _WORKERS, each_us, (ratios / ratios[:, :1]).T, strict=True
+    ):
+        print(
+            f"{count} workers: {own:.2f} µs of CPU an impression ({np.round(ratio, 2)} of one's), "
+            f"{postgres:.2f} µs in Postgres, {1e6 / clock:,.0f} impressions a second"
+        )
     for arms in (1000, 100_000):
         print(
             f"adding {arms:,} arms' totals: {seconds_per_arm_in_a_commit(arms) * 1e6:.1f} µs an arm"

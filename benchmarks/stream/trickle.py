@@ -1,0 +1,48 @@
+"""What is written to the ranking topic for a large experiment with little traffic."""
+
+from __future__ import annotations
+
+import argparse
+import time
+
+from benchmarks.stream.rig import Traffic, counted, scratch
+from tests.support.deployment import Deployment, eventually
+
+
+def written(deployment: Deployment, from_ms: int) -> list[tuple[int, bytes]]:
+    """Each message's time and value."""
+    messages = [(m.timestamp()[1], m.value() or b"") for m in deployment.read("rankings")]
+    return [(ms, value) for ms, value in messages if ms >= from_ms]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--arms", type=int, default=100_000)
+    parser.add_argument("--rate", type=int, default=10, help="impressions a second")
+    parser.add_argument("--seconds", type=int, default=400)
+    args = parser.parse_args()
+    with scratch() as deployment:
+        traffic = Traffic(deployment, args.arms)
+        traffic.fill(10 * args.arms, minutes=10)
+        deployment.start()
+        eventually(lambda: counted(deployment), traffic.trials)
+        time.sleep(15)  # for the backlog's own rankings
+        from_ms = int(time.time() * 1000)
+        for second in range(args.seconds):
+            now_ms = from_ms + 1000 * second
+            time.sleep(max(0, now_ms / 1000 - time.time()))
+            traffic.send(args.rate, now_ms - 3000, now_ms - 2000)
+        size = sum(len(value) for _, value in written(deployment, from_ms))
+        print(f"{size / args.seconds / 1000:,.0f} kB a second, before compression")
+
+        deployment.cli("block", "home", "item-1").check_returncode()
+        blocked_ms = int(time.time() * 1000)
+        messages = eventually(lambda: written(deployment, blocked_ms - 1000))
+        assert any(b'"blocked":["item-1"]' in value for _, value in messages)
+        print(
+            f"a block was written {(messages[-1][0] - blocked_ms) / 1000:.1f} s after its command"
+        )
+
+
+if __name__ == "__main__":
+    main()
