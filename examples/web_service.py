@@ -31,8 +31,7 @@ class Service(ThreadingHTTPServer):
     def log(self, topic, event):
         # With Kafka away for long the queue fills, and a lost event is better than a lost page.
         with suppress(BufferError):
-            # The key keeps an impression's repeats in one partition, where they count once.
-            self.producer.produce(topic, json.dumps(event), key=event["impression_id"])
+            self.producer.produce(topic, json.dumps(event))
         self.producer.poll(0)
 
 

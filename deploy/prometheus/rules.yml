@@ -3,8 +3,7 @@
 groups:
   - name: bandit-worker-records
     rules:
-      # Each worker reads every click, so none can tell a stray from another worker's click.
-      # One worker counts the clicks read, and each counts those that it matched.
+      # A click is read by one worker and matched by another, so only the sums compare.
       - record: bandit:clicks_read:rate5m
         expr: sum(rate(bandit_events_total{outcome="click_read"}[5m]))
 
