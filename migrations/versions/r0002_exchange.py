@@ -90,12 +90,20 @@ def add_positions(old: Any) -> None:
         events=BIG,
         latest_us=sa.JSON,
         live=sa.Boolean,
+        median_us=BIG,
+        slow_by_us=BIG,
     )
     # A partition that some worker did not know yet is left out, and so read from its start.
     resume = map(min, zip(*(row.click_resume_offsets for row in old), strict=False))
     offsets = [("impressions", row.partition, row.next_offset) for row in old]
     offsets += [("clicks", partition, offset) for partition, offset in enumerate(resume)]
-    unknown = {"events": 0, "latest_us": [], "live": False}
+    unknown = {
+        "events": 0,
+        "latest_us": [],
+        "live": False,
+        "median_us": LONG_AGO_US,
+        "slow_by_us": 0,
+    }
     rows = [{"role": r, "partition": p, "next_offset": at, **unknown} for r, p, at in offsets]
     op.bulk_insert(table, rows)
 

@@ -58,7 +58,7 @@ def store(database, **changed):
 
 def load_share(database):
     holder = Holder(database, "worker", settings=SETTINGS)
-    holder.store.inbox()
+    holder.store.delivery()
     return holder.share
 
 

@@ -11,7 +11,9 @@ from bandit_worker.join.exchange import ALL_SHARDS, Assignment
 from bandit_worker.settings.loading import validate_settings
 from bandit_worker.store import tables
 from bandit_worker.store.leases import Fenced
+from bandit_worker.store.reset import reset_experiment
 from bandit_worker.store.topics import restart_topic
+from bandit_worker.store.waiting_clicks import add_update
 from tests.join.test_protocol import MIXED
 from tests.support.counting import World, drain
 from tests.support.traffic import click, impression, recount, traffic
@@ -216,3 +218,52 @@ def test_stored_clicks_that_have_ceased_to_wait_do_not_pile_up(monkeypatch):
     assert len(world.rows(tables.waiting_clicks)) <= 5
     world.worker().feed([impression("last"), impression(50)])
     assert world.totals == {A: (52, 51)}
+
+
+@pytest.mark.parametrize("topics", [{}, MIXED], ids=["two topics", "mixed"])
+@pytest.mark.parametrize("disorder", [0, 600])
+def test_workers_past_their_limits_never_wait_for_each_other(topics, disorder):
+    world, rng = World(2, 2, limits={"open_trials": 100}, **topics), random.Random(1)
+    for n in sorted(range(1500), key=lambda n: n + rng.uniform(0, disorder)):
+        world.impressions[n % 2].append(impression(n, ["a"], n))
+        world.clicks[n % 2].append(click(n, ts=n))
+    workers = one_each(world)
+    while sum(worker.read(most=30) for worker in workers for _ in range(3)):
+        for worker in workers * 2:
+            worker.commit()
+    drain(workers, most=30)
+    assert world.checkpoint.offsets() == {
+        role: list(map(len, getattr(world, role))) for role in world.topics
+    }
+
+
+def test_dead_letter_waits_for_its_partition_while_the_rest_is_counted():
+    world = World(2, limits={"arms_per_experiment": 1})
+    worker = world.worker()
+    world.impressions[1].append(surplus := impression("surplus", ["a", "b"]))
+    worker.read()
+    worker.sources["impressions"].out_of_reach.add(1)
+    worker.feed([impression(1)])
+    worker.feed([impression(2)])
+    assert (world.totals, world.refused) == ({A: (2, 0)}, [])
+    drain(one_each(world))
+    assert (world.refused, world.rows(tables.exchange)) == ([(surplus, "over_limit")], [])
+
+
+def test_arms_that_were_reset_need_a_place_again():
+    world = World(limits={"arms_per_experiment": 2})
+    world.worker().feed([impression(1, ["a", "b"])])
+    reset_experiment(world.database, world.settings, "default")
+    world.worker().feed([impression(2, ["c", "d"]), impression(3, ["a", "b"])])
+    assert sorted(arm for _, arm in world.totals) == ["c", "d"]
+
+
+def test_click_that_a_rebuild_stores_again_waits_once():
+    worker = (world := World()).worker()
+    worker.feed(clicks=[click(1), click(1)])
+    with world.database.writing() as connection:
+        add_update(connection, worker.share.join.waiting.update(), ALL_SHARDS)
+    assert (len(world.rows(tables.waiting_clicks)), len(world.worker().share.join.waiting)) == (
+        2,
+        2,
+    )

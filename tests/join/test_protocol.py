@@ -21,7 +21,7 @@ STEPS_OF_A_TURN = [
     (ListTopic, "end_offsets"),
     (DeadLetterList, "send"),
     (DeadLetterList, "flush"),
-    (partitions.PartitionStore, "inbox"),
+    (partitions.PartitionStore, "delivery"),
     (partitions, "take_census"),
     (partitions.blocks, "add_blocks"),
     (partitions.exchange, "send"),
@@ -122,11 +122,14 @@ class Simulation:
         self.rng.choice([self.world.impressions, self.world.clicks]).append([])
         self.world.register()
         self.reassign()
+        self.zombies.clear()  # a real one would see the topic change
 
     def wake_a_zombie(self):
+        """As if it had frozen after its first look at the leases, so only the fence stops it."""
         if self.zombies:
-            with pytest.raises(Fenced):
-                self.take_a_turn(self.zombies.pop(self.rng.randrange(len(self.zombies))))
+            zombie = self.zombies.pop(self.rng.randrange(len(self.zombies)))
+            with patch.object(partitions.leases, "require_held"), pytest.raises(Fenced):
+                self.take_a_turn(zombie)
 
     def run(self, steps):
         writes = [self.write_impressions, self.write_clicks, self.write_garbage]

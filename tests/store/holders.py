@@ -56,10 +56,13 @@ class Holder:
                 self.share.add(role, records, self._decoder.decode(records, role)[role])
 
     def settle(self):
-        self.share.receive(self.store.inbox())
-        return self.share.settle(dict.fromkeys(TOPICS, EndOffsets({})))
+        """The arguments of a commit."""
+        delivery = self.store.delivery()
+        self.share.receive(delivery.inbox)
+        return self.share.settle(dict.fromkeys(TOPICS, EndOffsets({}))), delivery, []
 
     def commit(self, impressions=(), clicks=()):
         self.read(impressions, clicks)
-        self.store.commit(settled := self.settle())
+        settled, *others = self.settle()
+        self.store.commit(settled, *others)
         return settled.changes

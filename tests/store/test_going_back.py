@@ -140,4 +140,4 @@ def test_mail_that_went_with_the_database_is_not_counted(database_url):
         settled = receiver.settle()
         execute(database, tables.exchange.delete())
         with pytest.raises(Fenced):
-            receiver.store.commit(settled)
+            receiver.store.commit(*settled)

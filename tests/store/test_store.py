@@ -50,10 +50,12 @@ def test_partition_cannot_be_taken_until_its_lease_ends_or_is_released(database)
 def test_commit_under_an_old_epoch_leaves_nothing_behind(database):
     zombie = Holder(database, "zombie")
     zombie.commit([impression(1)])
+    zombie.read([impression(2)], [click(1)])
+    settled = zombie.settle()
     execute(database, tables.partitions.update().values(lease_until_s=0))
     successor = Holder(database, "successor")
     with pytest.raises(Fenced):
-        zombie.commit([impression(2)], [click(1)])
+        zombie.store.commit(*settled)
     successor.commit([impression(1), impression(2)], [click(1)])
     assert totals(database) == {"a": (2, 1)}
     assert load_model(database, Settings()).beliefs("default").impressions.tolist() == [2]

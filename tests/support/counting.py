@@ -9,6 +9,7 @@ from collections import Counter
 import numpy as np
 
 from bandit_worker.clock import SECOND_US, Clock
+from bandit_worker.errors import Unavailable
 from bandit_worker.events.records import EndOffsets
 from bandit_worker.kafka.reader import Batch
 from bandit_worker.kafka.topics import Topic
@@ -104,6 +105,8 @@ class ListTopic:
         return Batch(encoded(events), partition, offset, np.full(len(rows), WRITTEN_US), events)
 
     def fetch(self, partition, offset):
+        if self.out_of_reach.intersection(partition.tolist()):
+            raise Unavailable
         return [self._partitions()[p][at] for p, at in zip(partition, offset, strict=True)]
 
     def end_offsets(self, partitions):

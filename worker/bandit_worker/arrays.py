@@ -86,6 +86,12 @@ class Table:
         columns = zip(*(part.columns().values() for part in parts), strict=True)
         return cls(*(_concatenate(pieces) for pieces in columns))
 
+    @classmethod
+    def of_types(cls, **dtypes: str) -> Self:
+        """Without rows. A column that is not named holds labels."""
+        empty: dict[str, Any] = {name: np.empty(0, dtype) for name, dtype in dtypes.items()}
+        return cls(**dict.fromkeys(cls.__dataclass_fields__, Labels.blank(0)) | empty)
+
     def columns(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.__dataclass_fields__}
 

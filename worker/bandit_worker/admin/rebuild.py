@@ -81,7 +81,7 @@ class Rebuild:
                 recount.read_to(self._checkpoint(connection), _unseen)
                 before = counts_of(connection, experiment)
                 replace_counts(connection, experiment, recount.totals(), recount.blocks)
-                # Under other settings, the workers may have let these go. A repeat is harmless.
+                # Under other settings, the workers may have let these go.
                 waiting = rereading.share.join.waiting.clicks()
                 update = WaitingUpdate(waiting, met=np.empty(0, np.uint64), replaces_all=False)
                 add_update(connection, update, ALL_SHARDS)

@@ -5,12 +5,14 @@ from typing import Generic, Self, TypeVar
 
 import numpy as np
 
-from bandit_worker.arrays import Hashes, Ints, Labels, Mask, Table
+from bandit_worker.arrays import Hashes, Ints, Mask, Table
 from bandit_worker.events.evidence import Slates
 from bandit_worker.events.keys import hash_labels, pair_keys, trial_keys
 from bandit_worker.events.records import Refusals
 
 NO_POSITION = -1
+
+_ORIGIN = {"partition": "u2", "shard": "u1", "offset": "i8", "dated": "?"}
 
 
 @dataclass(frozen=True)
@@ -35,9 +37,8 @@ class Impressions(KeyedSlates):
 
     @classmethod
     def empty(cls) -> Self:
-        texts, kinds = Labels.blank(0), ("i2", "i8", "u1", "i2", "u8", "u2", "u8", "u1", "i8", "?")
-        size, ts_us, cohort, *others = (np.empty(0, kind) for kind in kinds)
-        return cls(size, texts, texts, texts, ts_us, cohort, texts, *others)
+        slates = {"size": "i2", "ts_us": "i8", "cohort": "u1", "position": "i2"}
+        return cls.of_types(**slates, impression="u8", user="u8", **_ORIGIN)
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,11 @@ class Clicks(Table):
     shard: Ints
     offset: Ints
     dated: Mask
+
+    @classmethod
+    def empty(cls) -> Self:
+        target = {"subject": "u8", "arm": "u8", "position": "i2", "experiment": "u8"}
+        return cls.of_types(**target, by_user="?", ts_us="i8", **_ORIGIN)
 
     def keys(self) -> Hashes:
         """The same for a click that is sent or read again."""

@@ -1,10 +1,10 @@
 """What a step of the join changed."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
-from bandit_worker.arrays import Hashes, Ints, Labels, Table
+from bandit_worker.arrays import Hashes, Ints, Labels, Mask, Table
 from bandit_worker.events.columns import Impressions, KeyedSlates
 from bandit_worker.events.evidence import Evidence, JournalEntry
 from bandit_worker.events.records import Refusal, Role
@@ -43,6 +43,9 @@ class Refused:
     refusal: Refusal
     partition: Ints
     offset: Ints
+
+    def only(self, kept: Mask) -> "Refused":
+        return replace(self, partition=self.partition[kept], offset=self.offset[kept])
 
 
 @dataclass(frozen=True)

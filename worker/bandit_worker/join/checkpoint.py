@@ -29,12 +29,14 @@ class Pressure(IntEnum):
 
 @dataclass(frozen=True)
 class ReadPosition:
-    """How far a partition has been read. From it, other workers work out the partition's time."""
+    """How far a partition has been read, in offsets and in time, by the worker that reads it."""
 
     offset: int  # of the next record
     events: int = 0  # how many it has given
     latest_us: list[int] = field(default_factory=list)  # the times of the last of them
     live: bool = False  # whether those were dated about when they were read
+    median_us: int = LONG_AGO_US
+    slow_by_us: int = 0
 
 
 Positions = Mapping[Role, Mapping[int, ReadPosition]]

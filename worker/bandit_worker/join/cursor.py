@@ -36,7 +36,7 @@ class Cursor:
         self.idle = False
         self.times = RecentTimes()
         self._all_in_sight = self._catching_up = True
-        self.follow(replace(position, live=False))
+        self.follow(replace(position, live=False, slow_by_us=0))
         self._had_events, self._quiet_since_s = False, now_s
         self._paced_s, self._paced_us = now_s, LONG_AGO_US
 
@@ -46,15 +46,23 @@ class Cursor:
         return not self._ends or self.offset < self._ends[0]
 
     def position(self) -> ReadPosition:
-        return ReadPosition(self.offset, self._events, self.times.latest_us(), self._live)
+        latest_us, median_us = self.times.latest_us(), self.times.median_us
+        return ReadPosition(
+            self.offset, self._events, latest_us, self._live, median_us, self.slow_by_us
+        )
 
     def follow(self, position: ReadPosition) -> Ints:
-        """Moves to where the partition's reader stands, and returns the times that are news."""
+        """Moves to where the partition's reader stands, and returns the times that are news.
+
+        The reader's time stands, since two workers that differed could each wait for the other.
+        """
         news = position.events - self._events
         ts_us = np.array(position.latest_us[-news:] if news > 0 else [], np.int64)
         if len(ts_us):
             self.note_events(ts_us, position.live)
         self.offset, self._events = position.offset, position.events
+        self.times.median_us, self.slow_by_us = position.median_us, position.slow_by_us
+        self.watermark_us = position.median_us + position.slow_by_us
         return ts_us
 
     def note_events(self, ts_us: Ints, live: bool) -> None:

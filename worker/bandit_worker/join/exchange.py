@@ -10,6 +10,7 @@ import numpy as np
 from bandit_worker.arrays import Ints, Mask
 from bandit_worker.events.columns import Clicks, Impressions
 from bandit_worker.events.keys import SHARDS
+from bandit_worker.join.changes import Refused
 from bandit_worker.join.checkpoint import Positions, Pressure
 
 ALL_SHARDS = 2**SHARDS - 1
@@ -49,6 +50,7 @@ class Mail:
 
     impressions: list[Impressions] = field(default_factory=list)
     clicks: list[Clicks] = field(default_factory=list)
+    refused: list[Refused] = field(default_factory=list)  # whose messages could not be fetched yet
 
     @classmethod
     def merged(cls, parts: Sequence[Mail]) -> Mail:
@@ -65,6 +67,7 @@ class Mail:
         return sum(len(slates.arm) for slates in self.impressions) + sum(map(len, self.clicks))
 
     def to(self, shards: int) -> Mail:
+        """The events of these shards."""
         return Mail(
             [table.only(among(table.shard, shards)) for table in self.impressions],
             [table.only(among(table.shard, shards)) for table in self.clicks],
@@ -79,6 +82,7 @@ class Inbox:
     """
 
     mail: list[Mail]
+    refused: list[Refused]
     positions: Positions
     pressure: Pressure  # of the fullest
     undelivered: int  # the most trials and clicks that wait for any one of them

@@ -18,7 +18,7 @@ from bandit_worker.join.index import MISSING
 from bandit_worker.join.matching import AMBIGUOUS, Matching
 from bandit_worker.join.names import Names, arm_sightings
 from bandit_worker.join.open_trials import CodedSlates, CodedTrials, OpenTrials
-from bandit_worker.join.places import Census, Sightings
+from bandit_worker.join.places import Census
 from bandit_worker.join.waiting_clicks import CaughtUp, WaitingClicks
 from bandit_worker.join.watermarks import Watermarks
 from bandit_worker.settings import Settings
@@ -73,11 +73,12 @@ class Join:
     def add_impressions(self, slates: Impressions) -> None:
         """Counts the trials that are new. A message that cannot count is refused whole."""
         slates = self._without_old(slates)
-        seen = arm_sightings(slates)
-        if not (fits := self.names.within_limit(slates, *seen)).all():
+        arms, sighting = arm_sightings(slates)
+        if not (fits := self.names.within_limit(slates, arms, sighting)).all():
             slates = self._keeping(slates, fits, self._over_limit)
-            seen = arm_sightings(slates)
-        segment, arm, new = self._open(slates, slates.shard, *seen)
+            arms, sighting = arm_sightings(slates)
+        arm = self.names.enter_arms(arms, has_place=True)[sighting]
+        segment, new = self._open(slates, slates.shard, arm)
         counted = int(np.count_nonzero(new))
         self._shown.append(replace(slates, segment=segment).only_trials(new))
         self._shown_arms.append(arm if counted == len(arm) else arm[new])
@@ -88,7 +89,9 @@ class Join:
         """Opens trials that were counted before a restart."""
         is_open = self._are_open(slates, shard)
         slates = slates.only(is_open)
-        self._open(slates, shard[is_open], *arm_sightings(slates))
+        arms, sighting = arm_sightings(slates)
+        # A reset takes away the arms' places, and leaves their trials open.
+        self._open(slates, shard[is_open], self.names.enter_arms(arms, has_place=False)[sighting])
 
     def restore_credits(self, keys: Hashes, click_keys: Hashes, newest_us: Ints) -> None:
         rows = self.matching.rows_of_credits(keys, newest_us, may_be_unnamed=click_keys == 0)
@@ -137,11 +140,8 @@ class Join:
         if rows.any():
             self.refused.append(Refused(role, why, events.partition[rows], events.offset[rows]))
 
-    def _open(
-        self, slates: KeyedSlates, shard: Ints, arms: Sightings, sighting: Ints
-    ) -> tuple[Labels, Ints, Mask]:
-        """Returns each slate's segment within the limit, each trial's code, and which are new."""
-        arm = self.names.enter_arms(arms)[sighting]
+    def _open(self, slates: KeyedSlates, shard: Ints, arm: Ints) -> tuple[Labels, Mask]:
+        """Takes each trial's code. Returns the segments within their limit, and what is new."""
         segment, segment_code = self.names.enter_segments(slates)
         coded = CodedSlates(
             impression=slates.impression,
@@ -156,7 +156,7 @@ class Join:
         trials, showing = CodedTrials(arm, slates.position, np.zeros(len(arm), bool)), None
         if self.by_user:
             showing = pair_keys(slates.user.repeat(slates.size), self.names.arms.name_hash[arm])
-        return segment, arm, self.trials.add(coded, trials, showing)
+        return segment, self.trials.add(coded, trials, showing)
 
     def _credit(self, shown: Impressions, caught_up: CaughtUp) -> tuple[Ints, Clicks]:
         """The trials that earn a credit, and their clicks."""

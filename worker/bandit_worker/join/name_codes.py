@@ -26,6 +26,7 @@ class NameCodes:
         self.scope_hash: Hashes = np.empty(0, np.uint64)
         self.name_hash: Hashes = np.empty(0, np.uint64)
         self._last_seen_us: Ints = np.empty(0, np.int64)
+        self._has_place: Mask = np.empty(0, bool)
         self._rebuild(np.arange(0), _LEAST_CAPACITY)
 
     def __len__(self) -> int:
@@ -35,7 +36,7 @@ class NameCodes:
         scope_hash = hash_labels(scope)
         codes = self._index.find(pair_keys(scope_hash, hash_labels(name)))
         is_live: Mask = self._last_seen_us[codes] >= self._live_since_us(scope_hash)
-        is_live[codes == MISSING] = False
+        is_live &= (codes != MISSING) & self._has_place[codes]
         return is_live
 
     def live_in(self, scope: Labels) -> Ints:
@@ -43,8 +44,8 @@ class NameCodes:
         held, scope_hash = np.sort(self.scope_hash[: len(self)][self._live()]), hash_labels(scope)
         return held.searchsorted(scope_hash, "right") - held.searchsorted(scope_hash)
 
-    def enter(self, scope: Labels, name: Labels, ts_us: Ints) -> Ints:
-        """Each row's code."""
+    def enter(self, scope: Labels, name: Labels, ts_us: Ints, has_place: bool = True) -> Ints:
+        """Each row's code. A name that is not known to have a place under the limit is not live."""
         scope_hash, name_hash = hash_labels(scope), hash_labels(name)
         keys = pair_keys(scope_hash, name_hash)
         codes = self._index.find(keys)
@@ -61,6 +62,7 @@ class NameCodes:
             self._index.add(added)
             codes[unknown] = added[which]
         np.maximum.at(self._last_seen_us, codes, ts_us)
+        self._has_place[codes] |= has_place
         return codes
 
     def describe(self, codes: Ints) -> tuple[Labels, Labels]:
@@ -94,6 +96,7 @@ class NameCodes:
         self.scope_hash = np.pad(self.scope_hash[kept], spare)
         self.name_hash = np.pad(self.name_hash[kept], spare)
         self._last_seen_us = np.pad(self._last_seen_us[kept], spare)
+        self._has_place = np.pad(self._has_place[kept], spare)
         self._keys = pair_keys(self.scope_hash, self.name_hash)
         self._index = HashIndex(self._keys)
         self._index.add(np.arange(len(kept)))

@@ -45,8 +45,8 @@ class Names:
         fits[slate[~has_place[which]]] = False
         return fits
 
-    def enter_arms(self, arms: Sightings) -> Ints:
-        return self.arms.enter(arms.scope, arms.name, arms.last_seen_us).astype(np.int32)
+    def enter_arms(self, arms: Sightings, has_place: bool) -> Ints:
+        return self.arms.enter(arms.scope, arms.name, arms.last_seen_us, has_place).astype(np.int32)
 
     def enter_segments(self, slates: Slates) -> tuple[Labels, Ints]:
         """A segment past the limit is entered as none, so its trials still count for their arms."""

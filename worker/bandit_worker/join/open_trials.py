@@ -41,6 +41,19 @@ class CodedTrials(Table):
     clicked: Mask
 
 
+_NO_SLATES = CodedSlates.of_types(
+    impression="u8",
+    ts_us="i8",
+    lane="i4",
+    segment="i4",
+    cohort="u1",
+    context="O",
+    size="i2",
+    start="i4",
+)
+_NO_TRIALS = CodedTrials.of_types(arm="i4", position="i2", clicked="?")
+
+
 class OpenTrials:
     """Each message is a slate, with a run of trials. Only slates are indexed, and have a time.
 
@@ -50,8 +63,8 @@ class OpenTrials:
 
     def __init__(self, horizons: Horizons) -> None:
         self.horizons = horizons
-        self._slates = RowStore(CodedSlates, ("u8", "i8", "i4", "i4", "u1", "O", "i2", "i4"))
-        self._trials = RowStore(CodedTrials, ("i4", "i2", "?"))
+        self._slates = RowStore(_NO_SLATES)
+        self._trials = RowStore(_NO_TRIALS)
         self._by_user, self._by_click = RowIndex(), RowIndex()
         # An impression's first slate is in the hash table, open or not. Any others are in here.
         self._further_slates = RowIndex()

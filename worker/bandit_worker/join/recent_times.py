@@ -21,7 +21,7 @@ class RecentTimes:
         self._live_run = 0
 
     def latest_us(self) -> list[int]:
-        """As many as another worker needs to come to the same verdicts."""
+        """Enough for a successor to go on from."""
         latest_us: list[int] = self._ts_us[-_JURY:].tolist()
         return latest_us
 

@@ -1,6 +1,5 @@
 """A table that grows at its end, and loses rows only all at once."""
 
-from collections.abc import Sequence
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -17,8 +16,8 @@ _CHUNK = 32_768
 
 
 class RowStore(Generic[T]):
-    def __init__(self, kind: type[T], dtypes: Sequence[str]) -> None:
-        self.space = kind(*(np.empty(0, dtype) for dtype in dtypes))
+    def __init__(self, empty: T) -> None:
+        self.space = empty
         self.rows = self.space  # a view of those in use
 
     def has_room(self, rows: int) -> bool:

@@ -85,6 +85,7 @@ class Share:
 
     def receive(self, inbox: Inbox) -> None:
         self._received += inbox.mail
+        self.join.refused += inbox.refused
         self.backpressure.note_others(inbox)
         for role, topic in self.topics.items():
             topic.follow(inbox.positions[role])
@@ -140,7 +141,7 @@ class Share:
         impressions, passed_us = self.impressions, marks.impressions_us - self._lateness_us
         if self.backpressure.pressure >= Pressure.TOO_MANY_TRIALS:
             # Trials may now go early, so neither late showings nor quiet partitions are waited for.
-            passed_us = min(impressions.fastest_us(), impressions.backlog_us())
+            passed_us = impressions.reached_us()
         return CaughtUp(passed_us, impressions.answers_behind())
 
     def _watermarks(self) -> Watermarks:
@@ -148,8 +149,7 @@ class Share:
         impressions_us = impressions.advance()
         if self.backpressure.pressure is Pressure.TOO_MANY_CLICKS:
             # A partition that is read to its end but stuck in the past must not stop all clicks.
-            unstuck_us = min(impressions.fastest_us(), impressions.backlog_us())
-            impressions_us = max(impressions_us, unstuck_us)
+            impressions_us = max(impressions_us, impressions.reached_us())
         return Watermarks(
             impressions_us=min(impressions_us, wall_us),
             clicks_us=self.clicks.advance(),

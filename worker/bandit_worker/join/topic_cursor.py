@@ -19,7 +19,7 @@ _ANSWERS_KEPT = 20
 
 
 class TopicCursor:
-    """Every partition, whichever worker reads it. So all workers reckon time by the same rules."""
+    """Every partition, whichever worker reads it."""
 
     def __init__(
         self, positions: Mapping[int, ReadPosition], own: Collection[int], now_s: float
@@ -29,7 +29,7 @@ class TopicCursor:
         self._times = RecentTimes()
         self._history = deque([(now_s, LONG_AGO_US)])
         self._now_s, self.wall_us = now_s, FAR_AHEAD_US  # as of the latest end offsets
-        self.out_of_reach: set[int] = set()  # of its own
+        self.out_of_reach: set[int] = set()
         self._answers: deque[Mapping[int, int] | None] = deque(maxlen=_ANSWERS_KEPT)
 
     def offsets(self) -> dict[int, int]:
@@ -63,8 +63,8 @@ class TopicCursor:
 
     def note_ends(self, ends: EndOffsets, now_s: float, wall_us: int) -> None:
         self._now_s, self.wall_us = now_s, wall_us
-        self.out_of_reach = self.own.keys() - ends.readable.keys()
-        is_whole = ends.readable.keys() >= self.cursors.keys() and not ends.more_follows
+        self.out_of_reach = self.cursors.keys() - ends.readable.keys()
+        is_whole = not (self.out_of_reach or ends.more_follows)
         self._answers.appendleft(ends.readable if is_whole else None)
         for number, cursor in self.cursors.items():
             cursor.note_end(ends.readable.get(number), number in ends.in_transaction, now_s)
@@ -85,7 +85,7 @@ class TopicCursor:
         """The watermark: all earlier events are in, but for lateness."""
         cursors, now_s = self.cursors.values(), self._now_s
         fastest_us = max(cursor.times.median_us for cursor in cursors)
-        for cursor in cursors:
+        for cursor in self.own.values():
             cursor.compare_with(min(fastest_us, self.wall_us))
         idle, time_us = [cursor.idle for cursor in cursors], self.slowest_us()
         if now_s > self._history[-1][0]:
@@ -109,10 +109,11 @@ class TopicCursor:
             (c.watermark_us for c in self.cursors.values() if c.behind), default=FAR_AHEAD_US
         )
 
-    def fastest_us(self) -> int:
-        return max(cursor.watermark_us for cursor in self.cursors.values())
+    def reached_us(self) -> int:
+        """A watermark that waits only for what is unread, and not for a partition at its end."""
+        return min(max(c.watermark_us for c in self.cursors.values()), self.backlog_us())
 
     def lag(self) -> float:
-        if self.out_of_reach:
+        if self.out_of_reach & self.own.keys():
             return math.nan
         return sum(max(cursor.end - cursor.offset, 0) for cursor in self.own.values())

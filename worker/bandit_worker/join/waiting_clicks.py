@@ -47,8 +47,7 @@ class CaughtUp(NamedTuple):
 
 class WaitingClicks:
     def __init__(self) -> None:
-        dtypes = ("u8", "?", "u8", "i2", "u8", "i8", "u2", "u1", "i8", "?", "?", "?", "i8")
-        self._held = HeldClicks(*(np.empty(0, dtype) for dtype in dtypes))
+        self._held = _held(Clicks.empty(), step=0)
         self._new: list[HeldClicks] = []
         self._step, self._stored = 0, 0
         self._met = _records(self._held)
@@ -64,7 +63,8 @@ class WaitingClicks:
         if updates:
             added = Clicks.concatenate([update.added for update in updates])
             met = np.concatenate([update.met for update in updates])
-            self._held = _held(added[np.isin(_records(added), met, invert=True)], step=0)
+            records, first = np.unique(_records(added), return_index=True)  # a rebuild adds copies
+            self._held = _held(added[np.sort(first[~np.isin(records, met)])], step=0)
 
     def to_try(self, from_us: int, to_us: int, caught_up: CaughtUp) -> tuple[Ints, HeldClicks]:
         """Begins a step: the new clicks, and old ones in a span where new trials may earn them."""

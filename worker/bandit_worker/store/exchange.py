@@ -9,6 +9,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from bandit_worker.join.changes import Refused
 from bandit_worker.join.checkpoint import Pressure
 from bandit_worker.join.exchange import Assignment, Inbox, Mail
 from bandit_worker.packing import pack, unpack
@@ -45,8 +46,10 @@ def read_delivery(connection: sa.Connection, assignment: Assignment) -> Delivery
         by_holder[holder].add(partition)
     sizes = sa.select(sa.func.sum(exchange.c.size)).group_by(exchange.c.shards)
     rows = rows_claimed_by(connection, exchange, shards)
+    mail = [unpack(MAIL.read(row), Mail) for row in rows]
     inbox = Inbox(
-        mail=[unpack(MAIL.read(row), Mail).to(row.shards & shards) for row in rows],
+        mail=[whole.to(row.shards & shards) for whole, row in zip(mail, rows, strict=True)],
+        refused=[refused for whole in mail for refused in whole.refused],
         positions=read_positions(connection),
         pressure=Pressure(max((row.pressure for row in others), default=0)),
         undelivered=int(
@@ -63,6 +66,13 @@ def addressed(mail: Mail, addresses: Sequence[int]) -> Iterator[dict[str, Any]]:
         if size := len(own := mail.to(shards)):
             data = pack(Mail([slates.trimmed() for slates in own.impressions], own.clicks))
             yield {"shards": shards, "size": max(size, _LEAST_SIZE), **MAIL.columns(data)}
+
+
+def to_oneself(refused: list[Refused], shards: int) -> Iterator[dict[str, Any]]:
+    """The row for `send`. It goes to one shard, so that only one worker can ever take it."""
+    if refused:
+        size, data = sum(len(one.offset) for one in refused), pack(Mail(refused=refused))
+        yield {"shards": 1 << shards.bit_length() - 1, "size": size, **MAIL.columns(data)}
 
 
 def send(connection: sa.Connection, rows: Sequence[dict[str, Any]]) -> None:

@@ -56,6 +56,16 @@ def renew(
         raise Fenced
 
 
+def require_held(
+    connection: sa.Connection, table: sa.Table, keys: Collection[int], held_epoch: int
+) -> None:
+    """For a reading that makes sense only to the holder."""
+    (key,) = table.primary_key
+    held = sa.select(sa.func.count()).where(key.in_(keys), table.c.epoch == held_epoch)
+    if connection.scalar(held) != len(keys):
+        raise Fenced
+
+
 def release(connection: sa.Connection, table: sa.Table, holder: str) -> None:
     mine = table.update().where(table.c.holder == holder)
     connection.execute(mine.values(holder=None, lease_until_s=0))

@@ -12,8 +12,9 @@ from bandit_worker.arrays import Ints, Mask
 from bandit_worker.clock import Clock
 from bandit_worker.events.keys import SHARDS
 from bandit_worker.join.blocks import Block, restore
-from bandit_worker.join.checkpoint import Checkpoint
-from bandit_worker.join.exchange import Assignment, Inbox
+from bandit_worker.join.changes import Refused
+from bandit_worker.join.checkpoint import Checkpoint, Positions
+from bandit_worker.join.exchange import Assignment
 from bandit_worker.join.places import Admission, Sightings
 from bandit_worker.join.share import Settlement, Share
 from bandit_worker.packing import pack
@@ -22,6 +23,7 @@ from bandit_worker.store import blocks, checkpoints, exchange, leases, tables, w
 from bandit_worker.store.block_writer import BlockWriter
 from bandit_worker.store.census import take_census
 from bandit_worker.store.database import Database
+from bandit_worker.store.exchange import Delivery
 from bandit_worker.store.formats import JOURNAL
 from bandit_worker.store.replays import replayed_spans
 from bandit_worker.store.statements import unrepeatable_id
@@ -36,6 +38,8 @@ class PartitionStore:
     def __init__(self, database: Database, settings: Settings, holder: str) -> None:
         self._database, self._settings, self._holder = database, settings, holder
         self._assignment, self._epoch = Assignment(frozenset(), 1), 0
+        self._blocks = BlockWriter(blocks.EVERY_SHARD)
+        self._horizons_us: Ints = np.empty(0, np.int64)  # as they are stored
 
     @property
     def partitions(self) -> frozenset[int]:
@@ -73,7 +77,7 @@ class PartitionStore:
             trials = blocks.count_trials(connection, holding)
             pages = blocks.pages(connection, holding)
         self._hold_on()  # it fails if partitions have been added since they were taken
-        self._blocks, self._positions = BlockWriter(holding), checkpoint.positions
+        self._blocks = BlockWriter(holding)
         self._horizons_us = checkpoint.horizons.us.copy()
         options: dict[str, Any] = {"assignment": assignment, "census": self._census, "mixed": mixed}
         share = Share(settings, checkpoint, clock, replayed, **options)
@@ -88,20 +92,20 @@ class PartitionStore:
         with self._database.reading() as connection:
             return exchange.has_mail(connection, self._assignment.shards)
 
-    def inbox(self) -> Inbox:
-        """The next commit takes its mail out of the exchange."""
+    def delivery(self) -> Delivery:
         with self._database.reading() as connection:
-            self._delivery = exchange.read_delivery(connection, self._assignment)
-        inbox = self._delivery.inbox
-        if any(own.keys() != self._positions[r].keys() for r, own in inbox.positions.items()):
-            raise leases.Fenced
-        return inbox
+            leases.require_held(connection, tables.partitions, self.partitions, self._epoch)
+            return exchange.read_delivery(connection, self._assignment)
 
-    def commit(self, settled: Settlement) -> None:
-        """All of it or nothing. After a failure, which may hide a success, take and load anew."""
+    def commit(self, settled: Settlement, delivery: Delivery, unfetched: list[Refused]) -> None:
+        """All of it or nothing. After a failure, which may hide a success, take and load anew.
+
+        `settled` has joined the mail of `delivery`. The `unfetched` come again with a later one.
+        """
         changes, checkpoint, shards = settled.changes, settled.checkpoint, self._assignment.shards
         self._blocks.prepare(changes)
-        mail = list(exchange.addressed(settled.mail, self._delivery.addresses))
+        mail = list(exchange.addressed(settled.mail, delivery.addresses))
+        mail += exchange.to_oneself(unfetched, shards)
         entry = pack(changes.journal_entry().trimmed()) if changes else None
         epoch = leases.new_epoch()
         with self._database.writing(_patience_s(len(changes.totals))) as connection:
@@ -120,9 +124,9 @@ class PartitionStore:
                 clicks_behind=checkpoint.clicks_behind,
                 pressure=checkpoint.pressure,
             )
-            self._write_positions(connection, checkpoint)
+            checkpoints.write_positions(connection, _moved(checkpoint, delivery.inbox.positions))
             # 3. The mail that has been joined, and the clicks that still wait.
-            exchange.take(connection, self._delivery.ids, shards)
+            exchange.take(connection, delivery.ids, shards)
             waiting_clicks.add_update(connection, settled.waiting, shards)
             # 4. Blocks that have been merged, or have expired.
             self._blocks.delete_merged(connection)
@@ -130,14 +134,6 @@ class PartitionStore:
             # 5. The counts go last, because all workers queue for the same arms.
             add_totals(connection, changes.totals)
         self._epoch = epoch
-
-    def _write_positions(self, connection: sa.Connection, checkpoint: Checkpoint) -> None:
-        stored = self._delivery.inbox.positions
-        moved = {
-            role: {number: at for number, at in own.items() if at != stored[role][number]}
-            for role, own in checkpoint.positions.items()
-        }
-        checkpoints.write_positions(connection, moved)
 
     def _write_horizons(self, connection: sa.Connection, checkpoint: Checkpoint) -> None:
         horizons, assignment = checkpoint.horizons, self._assignment
@@ -163,6 +159,13 @@ class PartitionStore:
 
     def _renew(self, connection: sa.Connection, **values: Any) -> None:
         leases.renew(connection, tables.partitions, self.partitions, self._epoch, **values)
+
+
+def _moved(checkpoint: Checkpoint, stored: Positions) -> Positions:
+    return {
+        role: {number: at for number, at in own.items() if at != stored[role][number]}
+        for role, own in checkpoint.positions.items()
+    }
 
 
 def _patience_s(arms: int) -> int:

@@ -67,6 +67,7 @@ positions = sa.Table(
     *_required(sa.BigInteger, "events"),
     *_required(sa.JSON, "latest_us"),
     *_required(sa.Boolean, "live"),
+    *_required(sa.BigInteger, "median_us", "slow_by_us"),
 )
 horizons = sa.Table(
     "bandit_horizons",

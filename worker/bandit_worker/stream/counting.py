@@ -5,6 +5,8 @@ import math
 from collections import Counter
 from collections.abc import Callable, Mapping
 
+import numpy as np
+
 from bandit_worker.cadence import Cadence
 from bandit_worker.clock import Clock
 from bandit_worker.events.codecs.schemas import Schemas
@@ -65,15 +67,15 @@ class Counting:
     def commit(self) -> None:
         share, self._began_s = self.share, self._clock.elapsed_s()
         # 1. What the other workers have read for this one's shards, and how far they have come.
-        share.receive(self._store.inbox())
+        delivery = self._store.delivery()
+        share.receive(delivery.inbox)
         # 2. Count, credit and forget, by end offsets that the broker gives afresh.
         settled = self.loop.settle()
         # 3. Dead letters must be safe before their messages are let go.
-        for refused in settled.changes.refused:
-            self._fetch_dead_letters(refused)
+        unfetched = [self._fetch_dead_letters(refused) for refused in settled.changes.refused]
         self._dead_letters.flush()
         # 4. Totals, open trials, offsets and mail, both ways, in one fenced transaction.
-        self._store.commit(settled)
+        self._store.commit(settled, delivery, [left for left in unfetched if len(left.offset)])
         # 5. Only what is committed is reported.
         commit_s = self._clock.elapsed_s() - self._began_s
         self._metrics.count(settled.changes, self._refused, self._lost, commit_s)
@@ -84,8 +86,8 @@ class Counting:
     def trouble(self) -> str | None:
         """Names a partition that is out of reach. The others are still counted."""
         for role, topic in self.share.topics.items():
-            if topic.out_of_reach:
-                return out_of_reach(self._sources[role].topic, topic.out_of_reach)
+            if partitions := topic.out_of_reach & topic.own.keys():
+                return out_of_reach(self._sources[role].topic, partitions)
         return None
 
     def offsets(self) -> dict[str, dict[int, int]]:
@@ -115,15 +117,19 @@ class Counting:
             self._dead_letters.send(batch.messages[record], refusal)
             self._refused[role, refusal.reason] += 1
 
-    def _fetch_dead_letters(self, refused: Refused) -> None:
-        role, fetched = refused.role, 0
-        for message in self._sources[role].fetch(refused.partition, refused.offset):
-            self._dead_letters.send(message, refused.refusal)
-            fetched += 1
-        self._refused[role, refused.refusal.reason] += len(refused.offset)
-        if gone := len(refused.offset) - fetched:
-            name = self._sources[role].topic.name
-            log.error("%d refused records of %s are no longer there to dead-letter", gone, name)
+    def _fetch_dead_letters(self, refused: Refused) -> Refused:
+        """Returns those that must wait for their partition, which holds up nothing else."""
+        role, source, fetched = refused.role, self._sources[refused.role], 0
+        waits = np.isin(refused.partition, list(self.share.topics[role].out_of_reach))
+        if len((due := refused.only(~waits)).offset):
+            for message in source.fetch(due.partition, due.offset):
+                self._dead_letters.send(message, due.refusal)
+                fetched += 1
+            self._refused[role, due.refusal.reason] += len(due.offset)
+        if gone := len(due.offset) - fetched:
+            text = "%d refused records of %s are no longer there to dead-letter"
+            log.error(text, gone, source.topic.name)
+        return refused.only(waits)
 
     def _step_over_losses(self, role: Role) -> None:
         source, topic = self._sources[role], self.share.topics[role]
