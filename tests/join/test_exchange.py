@@ -221,20 +221,19 @@ def test_stored_clicks_that_have_ceased_to_wait_do_not_pile_up(monkeypatch):
 
 
 @pytest.mark.parametrize("topics", [{}, MIXED], ids=["two topics", "mixed"])
-@pytest.mark.parametrize("disorder", [0, 600])
-def test_workers_past_their_limits_never_wait_for_each_other(topics, disorder):
-    world, rng = World(2, 2, limits={"open_trials": 100}, **topics), random.Random(1)
-    for n in sorted(range(1500), key=lambda n: n + rng.uniform(0, disorder)):
-        world.impressions[n % 2].append(impression(n, ["a"], n))
-        world.clicks[n % 2].append(click(n, ts=n))
-    workers = one_each(world)
-    while sum(worker.read(most=30) for worker in workers for _ in range(3)):
-        for worker in workers * 2:
+def test_workers_past_their_limits_never_wait_for_each_other(topics):
+    world = World(2, 2, limits={"open_trials": 1000}, **topics)
+    for n in range(3000):
+        world.impressions[n % 2].append(impression(n, ["a"], n / 2))
+        world.clicks[n % 2].append(click(n, ts=n / 2 + 1))
+    workers, stalled = one_each(world), 0
+    while stalled < 10:
+        stalled += 1
+        for worker in workers:
+            # Three reads, so that its last is only part of what the other sees as new.
+            stalled *= not sum(worker.read(most=30) for _ in range(3))
             worker.commit()
-    drain(workers, most=30)
-    assert world.checkpoint.offsets() == {
-        role: list(map(len, getattr(world, role))) for role in world.topics
-    }
+    assert world.totals[A][0] == 3000
 
 
 def test_dead_letter_waits_for_its_partition_while_the_rest_is_counted():

@@ -1,5 +1,7 @@
 """An index from a key to all the rows that have it."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from bandit_worker.arrays import Hashes, Ints, Mask, spread
@@ -40,10 +42,18 @@ class RowIndex:
 
     def keep(self, kept: Mask) -> None:
         """Follows the owner's compaction, after which only the `kept` rows are left."""
-        if not self._runs:
+        if not self._runs or kept.all():
             return
-        moved_to = np.cumsum(kept, dtype=np.int32) - 1
+        kept_before = _counter(kept)
         for place, (keys, rows) in enumerate(self._runs):
             stays = kept[rows]
-            self._runs[place] = keys[stays], moved_to[rows[stays]]
+            self._runs[place] = keys[stays], kept_before(rows[stays])
         self._runs = [run for run in self._runs if len(run[0])]
+
+
+def _counter(kept: Mask) -> Callable[[Ints], Ints]:
+    """Counts the kept rows before a row. A sum for every row would take eight times the memory."""
+    octets = np.packbits(kept, bitorder="little")
+    ones = np.bitwise_count(octets)
+    before = np.cumsum(ones, dtype=np.int32) - ones
+    return lambda rows: before[rows >> 3] + np.bitwise_count(octets[rows >> 3] % (1 << (rows & 7)))

@@ -11,7 +11,7 @@ T = TypeVar("T", bound=Table)
 _GROWTH = 1.3  # less would compact more often, and more would take more memory
 _CHEAP_SPARE_ROWS = 1_000_000
 _LEAST_CAPACITY = 16_384
-_CLOSE_ENOUGH = 0.95
+_CLOSE_ENOUGH = 0.08  # as a share of the capacity
 _CHUNK = 32_768
 
 
@@ -41,7 +41,7 @@ class RowStore(Generic[T]):
         capacity = max(int(needed * _GROWTH) + min(2 * needed, _CHEAP_SPARE_ROWS), _LEAST_CAPACITY)
         for name, column in columns.items():
             # In place while the capacity suits, since fresh memory is slow to come by.
-            suits = capacity * _CLOSE_ENOUGH <= len(column) <= capacity
+            suits = abs(len(column) - capacity) <= capacity * _CLOSE_ENOUGH
             columns[name], filled = column if suits else np.empty(capacity, column.dtype), 0
             for chunk in chunks(len(kept)):
                 values = column[chunk] if used == len(kept) else column[chunk][kept[chunk]]
