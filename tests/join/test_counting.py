@@ -134,3 +134,16 @@ def test_clicks_are_not_reported_again_after_a_restart(world, worker):
     assert world.totals == {A: (1, 1)}
     assert (world.outcomes[Outcome.CLICK_READ], world.outcomes[Outcome.CLICK_REPEATED]) == (2, 0)
     assert world.refused == [(b"garbage", "unreadable")]
+
+
+@pytest.mark.usefixtures("_as_if_busy")
+def test_contexts_stay_with_their_trials_and_go_with_them():
+    worker = World(defaults={"policy": "linucb"}).worker()
+    worker.feed([impression(1, context={"age": 1})])
+    worker.feed(*filler(2 * HOUR))
+    worker.feed([impression(2, ts=2 * HOUR, context={"age": 2})])
+    worker.share.join.trials.compact()
+    assert worker.share.join.trials.contexts == ["", '{"age":2.0}']
+    worker.feed([impression(3, ts=2 * HOUR)])
+    changes = worker.feed(clicks=[click(n, ts=2 * HOUR + n) for n in (2, 3)])
+    assert changes.clicked.context.tolist() == ['{"age":2.0}', ""]

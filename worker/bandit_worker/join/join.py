@@ -143,20 +143,21 @@ class Join:
     def _open(self, slates: KeyedSlates, shard: Ints, arm: Ints) -> tuple[Labels, Mask]:
         """Takes each trial's code. Returns the segments within their limit, and what is new."""
         segment, segment_code = self.names.enter_segments(slates)
+        context = slates.context.trimmed()
         coded = CodedSlates(
             impression=slates.impression,
             ts_us=slates.ts_us,
             lane=self.trials.horizons.lanes(slates.partition, shard),
             segment=segment_code,
             cohort=slates.cohort,
-            context=np.array(slates.context.names, object)[slates.context.codes],
+            context=context.codes,
             size=slates.size,
             start=np.zeros(len(slates), np.int32),
         )
         trials, showing = CodedTrials(arm, slates.position, np.zeros(len(arm), bool)), None
         if self.by_user:
             showing = pair_keys(slates.user.repeat(slates.size), self.names.arms.name_hash[arm])
-        return segment, self.trials.add(coded, trials, showing)
+        return segment, self.trials.add(coded, trials, context.names, showing)
 
     def _credit(self, shown: Impressions, caught_up: CaughtUp) -> tuple[Ints, Clicks]:
         """The trials that earn a credit, and their clicks."""
@@ -194,7 +195,7 @@ class Join:
             size=np.ones(len(rows), np.int16),
             experiment=experiment,
             segment=self.names.segments.describe(slates.segment)[1],
-            context=Labels.of(slates.context.tolist()),
+            context=Labels.of([self.trials.contexts[code] for code in slates.context.tolist()]),
             ts_us=slates.ts_us,
             cohort=slates.cohort,
             arm=arm,

@@ -6,9 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
-from bandit_worker.arrays import Hashes, Ints, Mask, Rows, Table, spread
+from bandit_worker.arrays import Hashes, Ints, Mask, Rows, Table, distinct, spread
 from bandit_worker.clock import LONG_AGO_US
 from bandit_worker.events.keys import SHARDS, pair_keys
 from bandit_worker.join.horizons import Horizons
@@ -29,7 +28,7 @@ class CodedSlates(Table):
     lane: Ints  # of Horizons
     segment: Ints  # a code of Names.segments
     cohort: Ints
-    context: NDArray[np.object_]
+    context: Ints  # a place in OpenTrials.contexts
     size: Ints
     start: Ints  # the row of its first trial
 
@@ -47,7 +46,7 @@ _NO_SLATES = CodedSlates.of_types(
     lane="i4",
     segment="i4",
     cohort="u1",
-    context="O",
+    context="i4",
     size="i2",
     start="i4",
 )
@@ -65,6 +64,7 @@ class OpenTrials:
         self.horizons = horizons
         self._slates = RowStore(_NO_SLATES)
         self._trials = RowStore(_NO_TRIALS)
+        self.contexts = [""]
         self._by_user, self._by_click = RowIndex(), RowIndex()
         # An impression's first slate is in the hash table, open or not. Any others are in here.
         self._further_slates = RowIndex()
@@ -78,13 +78,21 @@ class OpenTrials:
     def trials(self) -> CodedTrials:
         return self._trials.rows
 
-    def add(self, slates: CodedSlates, trials: CodedTrials, showing: Hashes | None) -> Mask:
-        """Returns which trials are new. `showing` is the key by which a user's click finds each."""
+    def add(
+        self, slates: CodedSlates, trials: CodedTrials, contexts: list[str], showing: Hashes | None
+    ) -> Mask:
+        """Returns which trials are new. `showing` is the key by which a user's click finds each.
+
+        The slates' contexts are places in `contexts`.
+        """
         if not (self._slates.has_room(len(slates)) and self._trials.has_room(len(trials))):
             self.compact(len(slates), len(trials))
         base, added = len(self.trials), self._slates.append(slates)
         self._trials.append(trials)
         self._place_trials(added.start, base)
+        if contexts != [""]:
+            self.slates.context[added] += len(self.contexts)
+            self.contexts += contexts
 
         slate = np.arange(added.start, added.stop)
         further = np.flatnonzero(self._first_slates.add(slate) != slate)
@@ -173,6 +181,12 @@ class OpenTrials:
         self._slates.keep(kept, room=slates)
         self._trials.keep(kept_trials, room=trials)
         self._place_trials(0, 0)
+        if len(self.contexts) > 1:
+            used, codes = distinct(np.append(self.slates.context, 0))  # "" keeps its place
+            self.contexts, self.slates.context[:] = (
+                [self.contexts[n] for n in used.tolist()],
+                codes[:-1],
+            )
         self._further_slates.keep(kept)
         self._by_user.keep(kept_trials)
         self._by_click.keep(kept_trials)
