@@ -13,8 +13,8 @@ from typing import Any
 
 import msgspec
 
-from bandit_worker.cli.collector import collect_seldom
 from bandit_worker.clock import now_us
+from bandit_worker.collector import collect_seldom
 from bandit_worker.events.decoder import Decoder
 from bandit_worker.events.records import Records
 from bandit_worker.settings.loading import validate_settings

@@ -14,7 +14,7 @@ import fastavro
 import msgspec
 
 from bandit_worker import Settings
-from bandit_worker.cli.collector import collect_seldom
+from bandit_worker.collector import collect_seldom
 from bandit_worker.events.decoder import Decoder
 from bandit_worker.events.records import Records
 from bandit_worker.kafka.registry import open_registry

@@ -22,7 +22,7 @@ from benchmarks.decoding import TRACKER, tracker_event
 from scripts.local_services import shared
 from scripts.local_services.kafka import Kafka
 from scripts.local_services.postgres import Postgres
-from tests.support.deployment import Deployment, WorkerProcess
+from tests.support.deployment import Deployment, WorkerProcess, family
 from tests.support.services import scratch_database
 
 PARTITIONS = 6
@@ -154,11 +154,14 @@ def work_off(deployment: Deployment, trials: int, timed_from: int = 1, **setting
     (first, began), (last, ended) = reaching(timed_from), reaching(trials)
     if counted(deployment) != trials:
         raise RuntimeError(f"{counted(deployment)} trials were counted, of {trials}")
-    status = Path(f"/proc/{worker.pid}/status").read_text()
-    peak_bytes = int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) * 1024
+    status = "".join(Path(f"/proc/{pid}/status").read_text() for pid in family(worker.pid))
+    peak_bytes = sum(map(int, re.findall(r"VmHWM:\s*(\d+)", status))) * 1024
     return Run(worker, (last - first) / (ended - began), peak_bytes)
 
 
 def cpu_seconds(pid: int) -> float:
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+    """With that of its running children."""
+    stats = (
+        Path(f"/proc/{one}/stat").read_text().rpartition(")")[2].split() for one in family(pid)
+    )
+    return sum(int(fields[11]) + int(fields[12]) for fields in stats) / os.sysconf("SC_CLK_TCK")

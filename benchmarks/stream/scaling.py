@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 import signal
 import time
 from contextlib import closing
@@ -15,7 +16,7 @@ from bandit_worker.join.changes import Totals
 from bandit_worker.store.database import Database
 from bandit_worker.store.totals import add_totals
 from benchmarks.stream.rig import PARTITIONS, Traffic, counted, cpu_seconds, scratch
-from tests.support.deployment import Deployment, WorkerProcess, eventually, merged
+from tests.support.deployment import Deployment, WorkerProcess, eventually, family, merged
 
 # Long enough for the workers to sit frozen while the backlog is written.
 _PATIENT = {"client": {"session.timeout.ms": 120_000}}
@@ -40,8 +41,10 @@ def cpu_per_impression(count: int, events: int) -> tuple[float, float, float]:
     with scratch() as deployment:
         traffic = Traffic(deployment).mixed()
         workers = settled_workers(deployment, count, traffic)
-        for worker in workers:
-            worker.send_signal(signal.SIGSTOP)
+        time.sleep(3)  # for their reading processes to start
+        processes = [pid for worker in workers for pid in family(worker.pid)]
+        for pid in processes:
+            os.kill(pid, signal.SIGSTOP)
         traffic.fill(events, minutes=10)
 
         def spent() -> np.ndarray:
@@ -50,8 +53,8 @@ def cpu_per_impression(count: int, events: int) -> tuple[float, float, float]:
             return np.array([own, sum(cpu_seconds(pid) for (pid,) in backends), time.monotonic()])
 
         before = spent()
-        for worker in workers:
-            worker.send_signal(signal.SIGCONT)
+        for pid in processes:
+            os.kill(pid, signal.SIGCONT)
         eventually(lambda: counted(deployment), events, seconds=600)
         return tuple((spent() - before) / events)
 

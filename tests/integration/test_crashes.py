@@ -1,4 +1,5 @@
 import json
+import os
 import signal
 import sys
 from collections import defaultdict
@@ -6,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.deployment import eventually
+from tests.support.deployment import eventually, family
 
 STEPS = [
     "bandit_worker.store.partitions:take_census",
@@ -127,3 +128,22 @@ def test_second_group_stands_by_and_takes_over_when_the_first_dies(deployment, s
     assert site.is_exact()
     assert rival.metric("bandit_publisher") == 1
     assert last_is_newest(deployment)
+
+
+def reading_process(worker):
+    commands = {pid: Path(f"/proc/{pid}/cmdline").read_bytes() for pid in family(worker.pid)}
+    return next((pid for pid, command in commands.items() if b"spawn_main" in command), None)
+
+
+def test_worker_replaces_its_reading_process_and_never_leaves_one_behind(deployment, site):
+    worker = deployment.start()
+    site.send()
+    assert site.is_counted()
+    os.kill(first := reading_process(worker), signal.SIGKILL)
+    site.send()
+    assert site.is_exact()
+    assert (second := reading_process(worker)) not in (first, None)
+
+    worker.kill()
+    command = Path(f"/proc/{second}/cmdline")  # empty once it has exited
+    eventually(lambda: not (command.exists() and command.read_bytes()))

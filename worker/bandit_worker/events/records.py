@@ -30,7 +30,7 @@ class Records:
         return cls(values, np.zeros(len(values), np.int32), offset, np.full(len(values), ts_us))
 
     def __len__(self) -> int:
-        return len(self.values)
+        return len(self.offset)
 
 
 class EndOffsets(NamedTuple):

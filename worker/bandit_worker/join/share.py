@@ -68,7 +68,7 @@ class Share:
         return self.backpressure.unsettled_trials + self.backpressure.unsettled_clicks
 
     def add(self, role: Role, records: Records, decoded: Decoded[Any]) -> Refusals:
-        """Leaves out what was read before, since a mixed topic may be further for one role."""
+        """Leaves out what it has had before: after a pause, or for one role of a mixed topic."""
         topic, events, outcomes = self.topics[role], decoded.events, self.join.outcomes
         if not (is_new := topic.is_unread(records.partition, records.offset)).all():
             events = events[topic.is_unread(events.partition, events.offset)]

@@ -14,8 +14,6 @@ from bandit_worker.kafka.scan import Scan
 from bandit_worker.kafka.topics import Topic
 from bandit_worker.settings.kafka import KafkaSettings
 
-_WAIT_S = {"impressions": 0.1, "clicks": 0.0}  # the loop needs to rest only once in a round
-
 
 class TopicChanged(Exception):
     """It has gained partitions or was made anew, so nothing more may be forgotten yet."""
@@ -25,12 +23,14 @@ class LiveTopic:
     def __init__(self, kafka: KafkaSettings, cluster: Cluster, role: Role, topic: Topic) -> None:
         self.topic, self._kafka, self._cluster, self._role = topic, kafka, cluster, role
         self.finished: Mapping[int, int] = {}
-        self._reader = Reader(kafka, topic.name)
+        self._reader: Reader | None = None
         self._scan: Scan | None = None
 
     def read(self, offsets: Mapping[int, int]) -> Batch:
+        """It does not wait."""
+        self._reader = self._reader or Reader(self._kafka, self.topic.name)
         self._reader.follow(offsets)
-        return self._reader.read(_WAIT_S[self._role])
+        return self._reader.read(wait_s=0)
 
     def fetch(self, partition: Ints, offset: Ints) -> Iterator[Message]:
         """Those of these records that are still there. The reading goes on undisturbed."""
@@ -62,6 +62,7 @@ class LiveTopic:
         return self._cluster.first_offsets(self.topic, read)
 
     def close(self) -> None:
-        self._reader.close()
+        if self._reader:
+            self._reader.close()
         if self._scan:
             self._scan.close()

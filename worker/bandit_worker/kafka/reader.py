@@ -1,6 +1,6 @@
 """Reads chosen partitions of one topic, from offsets that the caller keeps."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import compress
 from operator import itemgetter, not_
@@ -20,7 +20,7 @@ _BATCH = 10_000
 
 @dataclass(frozen=True)
 class Batch(Records):
-    messages: list[Message]
+    messages: Sequence[Message]
 
 
 class Reader:

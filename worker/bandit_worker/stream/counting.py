@@ -21,6 +21,7 @@ from bandit_worker.monitoring.metrics import Metrics
 from bandit_worker.settings import Settings
 from bandit_worker.store.partitions import PartitionStore
 from bandit_worker.stream.loop import JoinLoop
+from bandit_worker.stream.reading_ahead import ReadingAhead
 
 log = logging.getLogger(__name__)
 
@@ -43,6 +44,7 @@ class Counting:
         metrics: Metrics,
         clock: Clock,
         schemas: Schemas | None = None,
+        ahead: ReadingAhead | None = None,
     ) -> None:
         self._store, self._sources, self._dead_letters = store, sources, dead_letters
         self._metrics, self._clock = metrics, clock
@@ -55,7 +57,10 @@ class Counting:
         self.share = share = store.load(clock, settings.kafka.mixed)
         if any(len(share.topics[r].cursors) != s.topic.partitions for r, s in sources.items()):
             raise TopicChanged
-        self.loop = JoinLoop(share, Decoder(settings, schemas=schemas), sources, self._note_read)
+        decoder = Decoder(settings, schemas=schemas)
+        self.loop = JoinLoop(
+            share, decoder, sources, self._note_read, ahead.read if ahead else None
+        )
         for role in sources:
             self._step_over_losses(role)
 

@@ -4,8 +4,9 @@ It does no I/O of its own. Records come from its sources, and time from its shar
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Generic, Protocol, TypeVar, get_args
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar, get_args
 
+from bandit_worker.events.columns import Decoded
 from bandit_worker.events.decoder import Decoder
 from bandit_worker.events.records import EndOffsets, Records, Refusals, Role
 from bandit_worker.join.share import Settlement, Share
@@ -28,6 +29,11 @@ class Source(Protocol[R]):
     def end_offsets(self, partitions: Collection[int], /) -> EndOffsets: ...
 
 
+class Reading(NamedTuple, Generic[R]):
+    records: R
+    decoded: Mapping[Role, Decoded[Any]]  # empty if there is no record
+
+
 class JoinLoop(Generic[R]):
     def __init__(
         self,
@@ -35,9 +41,13 @@ class JoinLoop(Generic[R]):
         decoder: Decoder,
         sources: Mapping[Role, Source[R]],
         on_read: Callable[[Role, R, Refusals], None],
+        ahead: Callable[[Mapping[int, int]], Reading[R]] | None = None,
     ) -> None:
-        """Where the share is of a mixed topic, both sources are one."""
-        self._share, self._decoder = share, decoder
+        """Where the share is of a mixed topic, both sources are one.
+
+        `ahead` gives the impression topic already decoded, in place of its source's `read`.
+        """
+        self._share, self._decoder, self._ahead = share, decoder, ahead
         self._sources, self._on_read = sources, on_read
         share.note_ends(self._end_offsets())
 
@@ -58,10 +68,13 @@ class JoinLoop(Generic[R]):
         """Of one topic, which holds these kinds of event."""
         source, topics = self._sources[roles[0]], [self._share.topics[role] for role in roles]
         offsets = {p: min(topic.own[p].offset for topic in topics) for p in sorted(partitions)}
-        if len(records := source.read(offsets)):
-            decoded = self._decoder.decode(records, *roles)
-            for role in roles:
-                self._on_read(role, records, self._share.add(role, records, decoded[role]))
+        if self._ahead and "impressions" in roles:
+            records, decoded = self._ahead(offsets)
+        else:
+            records = source.read(offsets)
+            decoded = self._decoder.decode(records, *roles) if len(records) else {}
+        for role, own in decoded.items():
+            self._on_read(role, records, self._share.add(role, records, own))
         for topic in topics:
             topic.skip_to(records.reached)
             topic.finish(source.finished)

@@ -26,6 +26,7 @@ from bandit_worker.store.leases import Fenced
 from bandit_worker.store.partitions import PartitionStore
 from bandit_worker.store.topics import register
 from bandit_worker.stream.counting import Counting
+from bandit_worker.stream.reading_ahead import ReadingAhead
 
 log = logging.getLogger(__name__)
 
@@ -89,6 +90,8 @@ class Worker:
             return
         self._metrics.show_lag({})
         with ExitStack() as clients:
+            # First, so that its process starts while the state is loaded.
+            ahead = clients.enter_context(closing(ReadingAhead(self._settings, self._schemas)))
             kafka, sources = self._settings.kafka, dict[Role, LiveTopic]()
             for role, topic in topics.items():
                 if kafka.mixed and sources:
@@ -97,8 +100,8 @@ class Worker:
                     live = LiveTopic(kafka, self._cluster, role, topic)
                     sources[role] = clients.enter_context(closing(live))
             dead_letters = clients.enter_context(closing(DeadLetters(kafka)))
-            parts = self._store, sources, dead_letters, self._metrics
-            self._count(Counting(self._settings, *parts, SYSTEM_CLOCK, self._schemas), assigned)
+            parts = self._store, sources, dead_letters, self._metrics, SYSTEM_CLOCK
+            self._count(Counting(self._settings, *parts, self._schemas, ahead), assigned)
 
     def _count(self, counting: Counting, assigned: frozenset[int]) -> None:
         def ending() -> bool:

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import typer
 
-from bandit_worker.cli.collector import collect_seldom
 from bandit_worker.cli.options import Config, settings_from
 from bandit_worker.cli.signals import stop_on_signal
+from bandit_worker.collector import collect_seldom
 from bandit_worker.errors import BanditError
 from bandit_worker.monitoring.logs import configure_logs
 
