@@ -142,7 +142,8 @@ def test_worker_replaces_its_reading_process_and_never_leaves_one_behind(deploym
     os.kill(first := reading_process(worker), signal.SIGKILL)
     site.send()
     assert site.is_exact()
-    assert (second := reading_process(worker)) not in (first, None)
+    second = reading_process(worker)
+    assert second not in (first, None)
 
     worker.kill()
     command = Path(f"/proc/{second}/cmdline")  # empty once it has exited
