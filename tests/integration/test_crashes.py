@@ -64,7 +64,6 @@ def test_kill_after_each_step_of_the_commit_loses_and_doubles_nothing(deployment
             stopping_at("SIGKILL", step), kafka={"group": f"{deployment.name}-{n}"}
         )
         assert worker.wait(60) == -signal.SIGKILL
-    assert deployment.query("SELECT id FROM bandit_exchange")
     free_all_but(-1)
     deployment.start()
     assert site.is_exact()

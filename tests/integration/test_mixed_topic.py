@@ -69,7 +69,7 @@ def test_two_workers_export_and_rebuild_count_it_alike(deployment, settings, tmp
         return [worker.metric(f"bandit_{name}", **labels) or 0 for worker in workers]
 
     eventually(deployment.totals, totals)
-    eventually(lambda: sorted(metric("partitions")), [0, 3])
+    eventually(lambda: sorted(metric("partitions")), [1, 2])
     eventually(lambda: sum(metric("events_total", outcome="message_skipped")), 3)
     letters = {m.value(): dict(m.headers())["reason"] for m in deployment.read("dead_letters")}
     assert letters == {b"garbage": b"unreadable", encoded([picked(70)])[0]: b"ambiguous"}

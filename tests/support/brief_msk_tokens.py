@@ -18,8 +18,9 @@ def install():
     MSKAuthTokenProvider.generate_auth_token = generate_auth_token
 
 
+if __name__ in ("__main__", "__mp_main__"):  # the second is the worker's reading process
+    install()
 if __name__ == "__main__":
     from bandit_worker.cli.main import main
 
-    install()
     main()

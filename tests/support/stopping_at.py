@@ -10,6 +10,13 @@ import sys
 
 from bandit_worker.cli.main import main
 from bandit_worker.join.join import Join
+from bandit_worker.join.share import Settlement
+
+
+def has_work(arguments):
+    """A commit must send mail, and a step that is given rows must have some."""
+    mail = [argument.mail for argument in arguments if isinstance(argument, Settlement)]
+    return all(map(len, mail or [argument for argument in arguments if type(argument) is list]))
 
 
 def stop_after(number, target):
@@ -25,8 +32,7 @@ def stop_after(number, target):
 
     def signalling(*arguments, **options):
         result = step(*arguments, **options)
-        has_work = not any(type(argument) is list and not argument for argument in arguments)
-        if state == ["armed"] and has_work:
+        if state == ["armed"] and has_work(arguments):
             state[:] = ["done"]
             print("sending the signal", flush=True)
             os.kill(os.getpid(), number)
