@@ -1,5 +1,12 @@
 import random
+from contextlib import closing
 
+import numpy as np
+
+from bandit_worker.kafka.cluster import Cluster
+from bandit_worker.kafka.live import LiveTopic
+from bandit_worker.settings import load_settings
+from tests.admin.filling import remove_records
 from tests.support.deployment import eventually
 from tests.support.traffic import click, encoded, impression
 
@@ -54,3 +61,17 @@ def test_nothing_is_committed_past_a_letter_that_cannot_be_delivered(deployment)
     deployment.delete_topic("dead_letters")
     eventually(deployment.totals, {("default", "a"): (1, 0)})
     assert b"garbage" in [message.value() for message in deployment.read("dead_letters")]
+
+
+def test_refused_records_that_are_gone_hold_up_none_that_are_there(deployment):
+    deployment.send([b"removed"], partition=1)
+    remove_records(deployment, "impressions")
+    deployment.send([b"passed over", b"wanted"], partition=1)
+    kafka = load_settings(deployment.config()).kafka
+    cluster = Cluster(kafka)
+    with closing(
+        LiveTopic(kafka, cluster, "impressions", cluster.inputs()["impressions"])
+    ) as topic:
+        found = topic.fetch(np.array([1, 1, 1, 9]), np.array([0, 2, 3, 0]))
+        assert [message.value() for message in found] == [b"wanted"]
+        assert list(topic.fetch(np.array([9]), np.array([0]))) == []

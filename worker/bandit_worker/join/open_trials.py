@@ -183,10 +183,8 @@ class OpenTrials:
         self._place_trials(0, 0)
         if len(self.contexts) > 1:
             used, codes = distinct(np.append(self.slates.context, 0))  # "" keeps its place
-            self.contexts, self.slates.context[:] = (
-                [self.contexts[n] for n in used.tolist()],
-                codes[:-1],
-            )
+            self.contexts = list(map(self.contexts.__getitem__, used.tolist()))
+            self.slates.context[:] = codes[:-1]
         self._further_slates.keep(kept)
         self._by_user.keep(kept_trials)
         self._by_click.keep(kept_trials)

@@ -34,16 +34,14 @@ class LiveTopic:
 
     def fetch(self, partition: Ints, offset: Ints) -> Iterator[Message]:
         """Those of these records that are still there. The reading goes on undisturbed."""
-        firsts, ends = np.zeros((2, max(self.topic.partitions, int(partition.max()) + 1)), np.int64)
-        partitions = {p for p in np.unique(partition).tolist() if p < self.topic.partitions}
-        for bounds, ask in (
-            (firsts, self._cluster.first_offsets),
-            (ends, self._cluster.end_offsets),
-        ):
-            if silent := partitions - (answer := ask(self.topic, partitions)).keys():
-                raise Unavailable(out_of_reach(self.topic, silent))
-            bounds[list(answer)] = list(answer.values())
-        there = (offset >= firsts[partition]) & (offset < ends[partition])
+        partitions = set(range(self.topic.partitions)).intersection(partition.tolist())
+        firsts = self._cluster.first_offsets(self.topic, partitions)
+        ends = self._cluster.end_offsets(self.topic, partitions)
+        if silent := partitions - (firsts.keys() & ends.keys()):
+            raise Unavailable(out_of_reach(self.topic, silent))
+        there = np.zeros(len(offset), bool)
+        for number in partitions:
+            there |= (partition == number) & (offset >= firsts[number]) & (offset < ends[number])
         starts = [0] * self.topic.partitions
         self._scan = self._scan or Scan(self._kafka, self._cluster, self.topic, starts)
         return self._scan.pick(partition[there], offset[there])

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import pickle
 import signal
 import threading
 import traceback
@@ -24,7 +25,7 @@ from bandit_worker.stream.loop import Reading
 log = logging.getLogger(__name__)
 
 _WAIT_S = 0.1
-_BATCHES_AHEAD = 24  # about what is decoded during one commit
+_BYTES_AHEAD = 16 * 2**20  # about what is decoded during one commit
 
 
 class SchemasWanted(NamedTuple):
@@ -48,7 +49,7 @@ def read_ahead(settings: Settings, pipe: Connection) -> None:
     except Exception as error:
         if not isinstance(error, BanditError):
             error.add_note(traceback.format_exc())  # the traceback itself cannot be sent
-        worker.outbox.put(error)
+        worker.post(error)
     threading.Event().wait()
 
 
@@ -65,7 +66,7 @@ def _read(settings: Settings, worker: "_WorkerLink") -> None:
             decoded = decoder.decode(batch, *roles) if len(batch) else {}
             refused: Any = {n: batch.messages[n] for own in decoded.values() for n in own.refusals}
             # Only dead letters need their messages, which are looked up by number.
-            worker.outbox.put(Reading(replace(batch, values=(), messages=refused), decoded))
+            worker.post(Reading(replace(batch, values=(), messages=refused), decoded))
 
 
 class _WorkerLink:
@@ -73,18 +74,30 @@ class _WorkerLink:
 
     def __init__(self, pipe: Connection) -> None:
         self._pipe = pipe
-        self.outbox: Queue[object] = Queue(_BATCHES_AHEAD)
+        self._outbox: Queue[bytes] = Queue()
+        self._unsent_bytes, self._room = 0, threading.Condition()
         self.offsets: Queue[dict[int, int]] = Queue()  # of the partitions to read from now on
         self._answers: Queue[SchemasFound] = Queue()
         for step in (self._send, self._receive):
             threading.Thread(target=_repeat, args=(step,), daemon=True).start()
 
+    def post(self, message: object) -> None:
+        """Waits while too much is unsent."""
+        data = pickle.dumps(message)
+        with self._room:
+            self._room.wait_for(lambda: self._unsent_bytes < _BYTES_AHEAD)
+            self._unsent_bytes += len(data)
+        self._outbox.put(data)
+
     def find(self, messages: Mapping[SchemaId, int]) -> Mapping[SchemaId, Schema | Refusal]:
-        self.outbox.put(SchemasWanted(messages))
+        self.post(SchemasWanted(messages))
         return self._answers.get().schemas
 
     def _send(self) -> None:
-        self._pipe.send(self.outbox.get())
+        self._pipe.send_bytes(data := self._outbox.get())
+        with self._room:
+            self._unsent_bytes -= len(data)
+            self._room.notify()
 
     def _receive(self) -> None:
         sent = self._pipe.recv()
