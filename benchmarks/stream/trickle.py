@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import time
 
-from benchmarks.stream.rig import Traffic, counted, scratch
+from benchmarks.stream.rig import Traffic, scratch, work_off
 from tests.support.deployment import Deployment, eventually
 
 
@@ -24,8 +24,7 @@ def main() -> None:
     with scratch() as deployment:
         traffic = Traffic(deployment, args.arms)
         traffic.fill(10 * args.arms, minutes=10)
-        deployment.start()
-        eventually(lambda: counted(deployment), traffic.trials)
+        work_off(deployment, traffic.trials)
         time.sleep(15)  # for the backlog's own rankings
         from_ms = int(time.time() * 1000)
         for second in range(args.seconds):

@@ -244,3 +244,10 @@ def test_it_names_slots_that_count_differently_and_fields_that_a_query_misses(de
     assert troubles(checks) == {"where": "warning", "matches": "warning"}
     assert "where.impression reads agnet, which no message has" in checks["where"]["details"]
     assert "from 1 in clicks and from 0 in impressions" in checks["matches"]["details"][0]
+
+
+def test_arms_past_the_limit_are_not_among_those_described(deployment, doctor):
+    deployment.send([impression(n, f"arm-{n}") for n in range(30)])
+    checks = doctor(limits={"arms_per_experiment": 8})
+    assert checks["experiments"]["figures"] == {"default": {"arms": 8, "shown": 8}}
+    assert checks["impressions"]["figures"]["usable_share"] == 8 / 30

@@ -69,8 +69,11 @@ def test_open_trials_credits_waiting_clicks_and_horizons_carry_on(database):
     assert (outcomes, world.refused) == ([1, 1 + 20 - 4], [(too_late, "too_late")])
 
 
-def test_earlier_workers_find_nothing_to_commit_under(database):
-    database.migrate()
+def test_earlier_workers_find_nothing_to_commit_under(database, caplog):
+    with caplog.at_level("INFO", "bandit_worker"):
+        database.migrate()
+        database.migrate()
+    assert caplog.text.count("to schema 0002") == 1
     with database.reading() as connection:
         assert not sa.inspect(connection).has_table("bandit_checkpoints")
 

@@ -147,3 +147,13 @@ def test_worker_replaces_its_reading_process_and_never_leaves_one_behind(deploym
     worker.kill()
     command = Path(f"/proc/{second}/cmdline")  # empty once it has exited
     eventually(lambda: not (command.exists() and command.read_bytes()))
+
+
+def test_reading_process_ignores_the_workers_signals_from_its_very_start(deployment, site):
+    worker = deployment.start()
+    pid = eventually(lambda: reading_process(worker))
+    for number in (signal.SIGINT, signal.SIGTERM):
+        os.kill(pid, number)
+    site.send()
+    assert site.is_counted()
+    assert (reading_process(worker), worker.stop()) == (pid, 0)

@@ -52,7 +52,7 @@ class Publisher:
                 if self._lease.take():
                     self._lead()
             except Fenced:
-                log.info("the publisher's lease was taken, or the database went back")
+                log.info("a command or another publisher wrote, or the database went back")
             except Unavailable as outage:
                 if str(outage) != said:
                     log.warning("cannot publish; will try again: %s", said := str(outage))

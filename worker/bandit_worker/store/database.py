@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import threading
 from collections.abc import Iterator
@@ -20,6 +21,8 @@ from bandit_worker.store.statements import BINARY
 
 if TYPE_CHECKING:
     from alembic.config import Config
+
+log = logging.getLogger(__name__)
 
 VERSION_TABLE = "bandit_schema_version"
 
@@ -81,6 +84,7 @@ class Database:
     def migrate(self) -> None:
         # Alembic takes a while to import, and most commands never migrate.
         from alembic import command
+        from alembic.migration import MigrationContext
         from alembic.util import CommandError
 
         config = _migrations()
@@ -89,10 +93,15 @@ class Database:
             if not self._is_sqlite:
                 connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
             config.attributes["connection"] = connection
+            schema = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE})
+            before = schema.get_current_revision()
             try:
                 command.upgrade(config, "head")
             except CommandError as error:
                 raise BanditError(f"{self} is from a newer bandit-worker: {error}") from None
+            after = schema.get_current_revision()
+        if before and before != after:
+            log.info("migrated %s to schema %s, which earlier releases cannot use", self, after)
         self._has_had_tables = True
 
     def pending_migrations(self) -> int:

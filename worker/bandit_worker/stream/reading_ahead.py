@@ -4,7 +4,11 @@ That process holds nothing that matters: what the worker has not committed is si
 """
 
 import multiprocessing
-from collections.abc import Mapping
+import signal
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from multiprocessing import resource_tracker
 
 from bandit_worker.errors import Unavailable
 from bandit_worker.events.codecs.schemas import Schemas
@@ -23,7 +27,8 @@ class ReadingAhead:
         context = multiprocessing.get_context("spawn")  # a fork would copy other threads' locks
         self._pipe, other_end = context.Pipe()
         self._process = context.Process(target=read_ahead, args=(settings, other_end), daemon=True)
-        self._process.start()
+        with _deaf_to_signals():
+            self._process.start()
         other_end.close()
         self._schemas, self._following = schemas, set[int]()
 
@@ -49,3 +54,17 @@ class ReadingAhead:
         self._process.kill()
         self._process.join()
         self._pipe.close()
+
+
+@contextmanager
+def _deaf_to_signals() -> Iterator[None]:
+    """A process started within stays so. Ctrl-C reaches the whole group, and is for the worker."""
+    if sys.platform == "win32":
+        yield
+        return
+    resource_tracker.ensure_running()  # or the first start would undo the mask
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)

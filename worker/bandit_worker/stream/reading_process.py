@@ -3,7 +3,6 @@
 import logging
 import os
 import pickle
-import signal
 import threading
 import traceback
 from collections.abc import Callable, Mapping
@@ -39,8 +38,6 @@ class SchemasFound(NamedTuple):
 
 
 def read_ahead(settings: Settings, pipe: Connection) -> None:
-    for number in (signal.SIGINT, signal.SIGTERM):  # they may be sent to the whole group
-        signal.signal(number, signal.SIG_IGN)
     configure_logs(settings.log)
     collect_seldom()
     worker = _WorkerLink(pipe)

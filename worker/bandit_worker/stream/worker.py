@@ -67,7 +67,7 @@ class Worker:
                     self._take_a_turn()
                 except Fenced:
                     log.info(
-                        "another process has written, or the database went back; loading again"
+                        "a command or a worker wrote, or the database went back; loading again"
                     )
                 except TopicChanged:
                     log.info("the topics have changed; loading again")

@@ -111,9 +111,13 @@ class TopicSampler:
         self, until_us: int | None = None
     ) -> tuple[TopicSample[Impressions], Join]:
         sample = self._sample("impressions", self._decoder.impressions, until_us)
-        join = Join(self._settings, Horizons(self._topics["impressions"].partitions))
+        partitions = self._topics["impressions"].partitions
+        join = Join(self._settings, Horizons(partitions))
         join.add_impressions(sample.events)
         for refused in join.refused:
+            events = sample.events
+            gone = refused.offset * partitions + refused.partition
+            sample.events = events[~np.isin(events.offset * partitions + events.partition, gone)]
             sample.usable -= len(refused.offset)
             sample.refused[refused.refusal] += len(refused.offset)
         join.refused.clear()
