@@ -9,10 +9,8 @@ from benchmarks.stream.rig import Traffic, scratch, work_off
 from tests.support.deployment import Deployment, eventually
 
 
-def written(deployment: Deployment, from_ms: int) -> list[tuple[int, bytes]]:
-    """Each message's time and value."""
-    messages = [(m.timestamp()[1], m.value() or b"") for m in deployment.read("rankings")]
-    return [(ms, value) for ms, value in messages if ms >= from_ms]
+def written(deployment: Deployment, from_ms: int) -> list[bytes]:
+    return [m.value() or b"" for m in deployment.read("rankings") if m.timestamp()[1] >= from_ms]
 
 
 def main() -> None:
@@ -31,16 +29,13 @@ def main() -> None:
             now_ms = from_ms + 1000 * second
             time.sleep(max(0, now_ms / 1000 - time.time()))
             traffic.send(args.rate, now_ms - 3000, now_ms - 2000)
-        size = sum(len(value) for _, value in written(deployment, from_ms))
+        size = sum(map(len, written(deployment, from_ms)))
         print(f"{size / args.seconds / 1000:,.0f} kB a second, before compression")
 
+        from_ms = int(time.time() * 1000)
         deployment.cli("block", "home", "item-1").check_returncode()
-        blocked_ms = int(time.time() * 1000)
-        messages = eventually(lambda: written(deployment, blocked_ms - 1000))
-        assert any(b'"blocked":["item-1"]' in value for _, value in messages)
-        print(
-            f"a block was written {(messages[-1][0] - blocked_ms) / 1000:.1f} s after its command"
-        )
+        eventually(lambda: any(b'"blocked":["item-1"]' in v for v in written(deployment, from_ms)))
+        print(f"a block was read back {time.time() - from_ms / 1000:.1f} s after its command began")
 
 
 if __name__ == "__main__":
