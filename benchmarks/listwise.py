@@ -28,6 +28,7 @@ from listwise_worlds import Sardine, Topics, World
 from bandit_worker import Learner, Ranker
 from bandit_worker.arrays import Floats, Labels
 from bandit_worker.cli.output import print_json, print_table
+from bandit_worker.events.advice import no_advice
 from bandit_worker.events.evidence import Evidence, Trials
 from bandit_worker.logs.trials import read_log
 from bandit_worker.offline.listwise import ListPolicy
@@ -109,7 +110,7 @@ def bandit_messages(fit: Fit, experiment: ExperimentSettings, seed: int) -> list
     episodes = fit.episodes
     lists, trials = len(episodes.visit_of), len(episodes.codes)
     contexts = [""] * lists
-    if experiment.contextual:
+    if experiment.is_linear:
         contexts = [
             msgspec.json.encode(context).decode()
             for part in np.array_split(np.arange(lists), 100)
@@ -123,6 +124,9 @@ def bandit_messages(fit: Fit, experiment: ExperimentSettings, seed: int) -> list
         position=(np.arange(trials) % episodes.slots).astype(np.int16),
         ts_us=np.zeros(trials, np.int64),
         cohort=np.zeros(trials, np.uint8),
+        viewer=np.zeros(trials, np.uint32),
+        rank=no_advice(trials),
+        relevance=no_advice(trials),
     )
     clicked = shown[episodes.clicked]
     learner = Learner(Settings(defaults=experiment), seed)

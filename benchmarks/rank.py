@@ -1,7 +1,7 @@
 """What a request costs, against 100 calls of `random.betavariate`, and what publishing costs.
 
 Exits with 1 if the top 10 of 100, from candidates that differ at each call, takes more than twice
-as long as those calls.
+as long as those calls, or three times with a context and a new version every 100 requests.
 """
 
 from __future__ import annotations
@@ -10,17 +10,20 @@ import random
 import sys
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import cycle
 
 import numpy as np
 
 from bandit_worker.controls import Controls
-from bandit_worker.learning.beliefs import Beliefs, Posterior
+from bandit_worker.learning.beliefs import Beliefs, Posterior, RequestBeliefs, SegmentBeliefs
 from bandit_worker.publishing.encoder import RankingEncoder
 from bandit_worker.serving.ranker import Ranker
 from bandit_worker.settings import ExperimentSettings, Settings
 
-TARGET_RATIO = 2
+TARGET_RATIO, TARGET_WITH_CONTEXT = 2, 3
+REQUESTS_A_VERSION = 100
+VALUES = [(feature, str(value)) for feature in "abc" for value in range(10)]
 ROUNDS = 7
 CALLS = 1000
 
@@ -35,7 +38,7 @@ class FixedListPolicy:
         return self._scores
 
 
-def beliefs_about(count: int) -> Beliefs:
+def beliefs_about(count: int, with_context: bool = False, segments: int = 0) -> Beliefs:
     rng = np.random.default_rng(0)
     impressions = rng.integers(100, 10_000, count)
     clicks = rng.binomial(impressions, 0.02 * rng.lognormal(0, 0.3, count))
@@ -43,10 +46,19 @@ def beliefs_about(count: int) -> Beliefs:
     unseen = Posterior(*np.array([[2.0], [98.0], [2.0], [98.0]]))
     names = [f"arm-{number}" for number in range(count)]
     overall = Posterior(*shapes, *shapes)
-    return Beliefs("home", names, impressions, clicks, int(impressions.sum()), overall, unseen, {})
+    own = {str(n): SegmentBeliefs(np.arange(count), overall) for n in range(segments)}
+    values = VALUES if with_context else []
+    usual = np.column_stack([rng.uniform(0, 20, count + 1), rng.lognormal(0, 0.2, count + 1)])
+    tastes = rng.lognormal(0, 0.2, (2, count + 1, len(values)))
+    request = RequestBeliefs(0.05, 0.7, usual, values, *tastes)
+    decisions = int(impressions.sum())
+    return Beliefs(
+        "home", names, impressions, clicks, decisions, overall, unseen, own, None, request
+    )
 
 
 def publish(beliefs: Beliefs, policy: str = "thompson", version: int = 1) -> list[bytes]:
+    beliefs = beliefs if policy == "thompson" else replace(beliefs, request=None)
     publication = RankingEncoder(Settings(defaults=ExperimentSettings(policy=policy)), seed=0)
     return [value for _, value in publication.messages(beliefs, Controls(), version)]
 
@@ -73,7 +85,23 @@ def first_call_seconds(values: list[bytes], candidates: list[str]) -> float:
     return seconds(lambda: next(fresh).rank("home", candidates, 10))
 
 
-def time_requests() -> float:
+def refreshed_seconds(beliefs: Beliefs, options: Callable[[], dict]) -> tuple[float, float]:
+    """A request's mean time with a new version every 100: without applying those, and with it."""
+    draw, ranker, rounds = random.Random(0), Ranker(seed=0), []
+    for version in range(1, 3 * ROUNDS):
+        values = publish(beliefs, version=version)
+        requests = [(draw.sample(beliefs.arms, 100), options()) for _ in range(REQUESTS_A_VERSION)]
+        start = time.process_time()
+        ranker.apply(values)
+        applied = time.process_time()
+        for candidates, own in requests:
+            ranker.rank("home", candidates, 10, **own)
+        rounds.append(time.process_time() - np.array([applied, start]))
+    return tuple(np.median(rounds, axis=0) / REQUESTS_A_VERSION)
+
+
+def time_requests() -> bool:
+    """Returns whether the targets are met."""
     beliefs = beliefs_about(1000)
     values, draw = publish(beliefs), random.Random(0)
     lists = (draw.sample(beliefs.arms, 100) for _ in range(ROUNDS * CALLS))
@@ -83,7 +111,14 @@ def time_requests() -> float:
     def ranking(ranker: Ranker, **options) -> float:
         return seconds(lambda: ranker.rank("home", next(different), 10, **options), CALLS)
 
-    repeated = ready(values)
+    def viewer() -> dict:
+        return {"context": {feature: str(draw.randrange(10)) for feature in "abc"}}
+
+    repeated, contextual = ready(values), beliefs_about(1000, with_context=True)
+    with_context, with_applying = refreshed_seconds(contextual, viewer)
+    with_both, _ = refreshed_seconds(contextual, lambda: viewer() | {"relevance": scores})
+    segmented = beliefs_about(1000, segments=50)
+    with_segments, _ = refreshed_seconds(segmented, lambda: {"segment": draw.randrange(50)})
     baseline = seconds(lambda: [draw.betavariate(20, 980) for _ in range(100)], CALLS)
     rows = {
         "100 calls of random.betavariate": baseline,
@@ -95,11 +130,15 @@ def time_requests() -> float:
         ),
         "different candidates, under ucb1": ranking(ready(publish(beliefs, "ucb1"))),
         "the first call after a refresh": first_call_seconds(values, same),
+        "a version per 100, with context": with_context,
+        "the same, counting Ranker.apply": with_applying,
+        "a version per 100, context and relevance": with_both,
+        "a version per 100, with 50 segments": with_segments,
     }
     print("Top 10 of 100, with propensities")
     for title, cost in rows.items():
         print(f"  {title:42} {cost * 1e6:7.0f} µs {cost / baseline:6.2f}x")
-    return headline / baseline
+    return headline <= TARGET_RATIO * baseline and with_applying <= TARGET_WITH_CONTEXT * baseline
 
 
 def time_publishing() -> None:
@@ -111,6 +150,6 @@ def time_publishing() -> None:
 
 
 if __name__ == "__main__":
-    ratio = time_requests()
+    met = time_requests()
     time_publishing()
-    sys.exit(ratio > TARGET_RATIO)
+    sys.exit(not met)

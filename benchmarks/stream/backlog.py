@@ -15,7 +15,15 @@ import msgspec
 from confluent_kafka import OFFSET_BEGINNING, Consumer, TopicPartition
 
 from benchmarks.decoding import Needed
-from benchmarks.stream.rig import PARTITIONS, TrackerTraffic, Traffic, scratch, start_over, work_off
+from benchmarks.stream.rig import (
+    PARTITIONS,
+    ContextTraffic,
+    TrackerTraffic,
+    Traffic,
+    scratch,
+    start_over,
+    work_off,
+)
 from tests.support.deployment import Deployment
 
 _PEER_EVENTS = 400_000
@@ -85,6 +93,13 @@ def main() -> None:
             "a tracker's lists": partial(worker, *tracked),
             "only read and decode those": partial(read_and_decode, tracked[0], lists, Needed),
             "ten arms an impression": partial(worker, *backlog(lists, slots=10)),
+            "three context features": partial(worker, *backlog(args.events, ContextTraffic)),
+            "the same, one a unique number": partial(
+                worker, *backlog(args.events, ContextTraffic, unique=True)
+            ),
+            "ten arms and three features": partial(
+                worker, *backlog(lists, ContextTraffic, slots=10)
+            ),
             "100,000 arms": partial(worker, *backlog(args.events, arms=100_000)),
             "1% bad messages": partial(worker, *backlog(args.events, bad=0.01)),
         }

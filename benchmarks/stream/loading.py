@@ -12,6 +12,7 @@ import numpy as np
 
 from bandit_worker.arrays import Labels
 from bandit_worker.clock import SECOND_US, SYSTEM_CLOCK, now_us
+from bandit_worker.events.advice import no_advice
 from bandit_worker.events.columns import KeyedSlates
 from bandit_worker.join.changes import Changes
 from bandit_worker.join.horizons import Horizons
@@ -43,6 +44,9 @@ def commits(trials: int) -> Iterator[Changes]:
             position=np.zeros(size, np.int16),
             ts_us=np.full(size, start_us + number * SECOND_US // 2),
             cohort=np.zeros(size, np.uint8),
+            viewer=np.zeros(size, np.uint32),
+            rank=no_advice(size),
+            relevance=no_advice(size),
             impression=rng.integers(2**64, size=size, dtype=np.uint64),
             partition=rng.integers(PARTITIONS, size=size, dtype=np.uint16),
             user=np.zeros(size, np.uint64),

@@ -29,6 +29,7 @@ PARTITIONS = 6
 CLICK_RATE = 0.03
 
 _IMPRESSION = '{"impression_id": "%s", "experiment": "home", "ts": %d, "arms": ["%s"]}'
+_FEATURES = ("interest", "device", "country")
 _CLICK = '{"impression_id": "%s", "arm": "%s", "ts": %d}'
 
 
@@ -110,6 +111,22 @@ class Traffic:
 
     def _impression(self, id_: str, ts_ms: int, slate: list[str]) -> str:
         return _IMPRESSION % (id_, ts_ms, '", "'.join(slate))
+
+
+class ContextTraffic(Traffic):
+    """Each impression has a user, and three features with ten values each."""
+
+    def __init__(self, deployment: Deployment, unique: bool = False, **options: Any) -> None:
+        super().__init__(deployment, **options)
+        self._unique = unique
+
+    def _impression(self, id_: str, ts: int, slate: list[str]) -> str:
+        rng = self._random
+        context: dict[str, Any] = {name: f"value-{rng.randrange(10)}" for name in _FEATURES}
+        if self._unique:
+            context[_FEATURES[0]] = rng.random()
+        added = msgspec.json.encode({"user": f"user-{rng.randrange(10**6)}", "context": context})
+        return f"{super()._impression(id_, ts, slate)[:-1]}, {added.decode()[1:]}"
 
 
 class TrackerTraffic(Traffic):

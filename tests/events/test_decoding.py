@@ -1,7 +1,10 @@
+import json
+
 import pytest
 
 from bandit_worker.clock import SECOND_US
 from bandit_worker.events.columns import Impressions
+from bandit_worker.events.context import INTERCEPT, features
 from bandit_worker.events.decoder import Decoder
 from bandit_worker.events.evidence import PAUSED_COHORT, VIEWER_GROUPS
 from bandit_worker.events.records import Records
@@ -137,9 +140,11 @@ def test_null_means_absent_and_unknown_fields_are_ignored():
 def test_trial_counts_under_any_policy_and_keeps_what_is_usable_of_its_context(unusable):
     contexts = [{"odd": unusable}, {"odd": unusable, "age": 30, "os": "ios"}]
     events = [impression(n, context=c, experiment=e) for e in "xy" for n, c in enumerate(contexts)]
-    trials, refusals = decode(events, experiments={"y": {"policy": "linucb"}})
+    trials, refusals = decode(events, experiments={"x": {"policy": "ucb1"}})
     assert refusals == {}
-    assert trials.context.tolist() == ["", "", "", '{"age":30.0,"os":"ios"}']
+    kept = [features(json.loads(text or "{}")) for text in trials.context.tolist()]
+    assert kept == [{INTERCEPT: 1}] * 3 + [{INTERCEPT: 1, "age": 30, "os=ios": 1}]
+    assert max(map(len, trials.context.names)) <= 4096
 
 
 @pytest.mark.parametrize(("most", "kept"), [(17, '{"a":"x","b":"y"}'), (16, '{"a":"x"}'), (8, "")])

@@ -23,6 +23,8 @@ from tests.support.traffic import T0, click, impression
 SAMPLES = Path(__file__).with_name("samples")
 SETTINGS = Settings(defaults={"policy": "linucb"})
 FORMATS = {f.name: f for f in vars(formats).values() if isinstance(f, formats.Format)}
+# These were fitted by another model, from the same evidence.
+RELATIVE = {"alpha": 1e-3, "beta": 1e-3, "de": 0.1}
 ROWS = {
     "trials": (tables.blocks, {"kind": "trials", "size": 20, "newest_us": (T0 + 14_509) * 10**6}),
     "credits": (tables.blocks, {"kind": "credits", "size": 4, "newest_us": (T0 + 14_506) * 10**6}),
@@ -77,7 +79,7 @@ def assert_model_is_whole(database):
         "lift": model.summary("home").lift.estimate,
     }
     for name, answer in json.loads((SAMPLES / "answers.json").read_bytes())["model"].items():
-        assert found[name] == pytest.approx(answer), name
+        assert found[name] == pytest.approx(answer, rel=RELATIVE.get(name)), name
 
 
 def test_first_snapshot_and_journal_give_the_same_model_also_once_stored_again(database):

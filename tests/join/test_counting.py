@@ -125,7 +125,7 @@ def test_late_click_finds_its_context_after_a_restart():
     world = World(defaults={"policy": "linucb"})
     world.worker().feed([impression(1, context={"age": 3}), impression(2)])
     changes = world.worker().feed(clicks=[click(1, ts=60), click(2, ts=61)])
-    assert changes.clicked.context.tolist() == ['{"age":3.0}', ""]
+    assert changes.clicked.context.tolist() == ['{"age":3}', ""]
 
 
 def test_clicks_are_not_reported_again_after_a_restart(world, worker):
@@ -143,7 +143,7 @@ def test_contexts_stay_with_their_trials_and_go_with_them():
     worker.feed(*filler(2 * HOUR))
     worker.feed([impression(2, ts=2 * HOUR, context={"age": 2})])
     worker.share.join.trials.compact()
-    assert worker.share.join.trials.contexts == ["", '{"age":2.0}']
+    assert worker.share.join.trials.contexts == ["", '{"age":2}']
     worker.feed([impression(3, ts=2 * HOUR)])
     changes = worker.feed(clicks=[click(n, ts=2 * HOUR + n) for n in (2, 3)])
-    assert changes.clicked.context.tolist() == ['{"age":2.0}', ""]
+    assert changes.clicked.context.tolist() == ['{"age":2}', ""]

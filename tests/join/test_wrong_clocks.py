@@ -109,7 +109,8 @@ def test_sparse_history_that_comes_in_one_read_is_learned_from_to_its_end():
     world = World(defaults={"half_life": "1000w"})
     model, history = world.learn(), [serve(0, at, "home", 2) for at in range(0, 30 * DAY, 3 * HOUR)]
     world.worker().feed(*(chain(*topic) for topic in zip(*history, strict=True)))
-    assert model.report("home").arm("good").effective_trials == pytest.approx(240, rel=0.01)
+    arm = model.report("home").arm("good")
+    assert arm.impressions * arm.fading * arm.delay == pytest.approx(240, rel=0.01)
 
 
 @pytest.mark.parametrize("wrong", [6, 50, 300])

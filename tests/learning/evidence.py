@@ -4,6 +4,7 @@ import numpy as np
 
 from bandit_worker.arrays import Labels
 from bandit_worker.clock import LONG_AGO_US, SECOND_US
+from bandit_worker.events.advice import rank_codes, relevance_codes
 from bandit_worker.events.evidence import Evidence, Trials
 from bandit_worker.learning.model import Model
 from bandit_worker.settings.loading import validate_settings
@@ -20,7 +21,18 @@ def to_us(seconds):
     return np.round((START + np.asarray(seconds, float)) * SECOND_US).astype(np.int64)
 
 
-def trials(arm, at=0.0, position=0, segment="", context="", cohort=0, experiment="home"):
+def trials(
+    arm,
+    at=0.0,
+    position=0,
+    segment="",
+    context="",
+    cohort=0,
+    experiment="home",
+    viewer=0,
+    rank=np.nan,
+    relevance=np.nan,
+):
     """One row for each `arm`. Other columns may be one value for all. Times are seconds."""
     size = len(arm)
 
@@ -35,6 +47,9 @@ def trials(arm, at=0.0, position=0, segment="", context="", cohort=0, experiment
         position=np.broadcast_to(position, size).astype(np.int16),
         ts_us=np.broadcast_to(to_us(at), size).copy(),
         cohort=np.broadcast_to(cohort, size).astype(np.uint8),
+        viewer=np.broadcast_to(viewer, size).astype(np.uint32),
+        rank=rank_codes(np.broadcast_to(1.0 * rank, size)),
+        relevance=relevance_codes(np.broadcast_to(relevance, size)),
     )
 
 

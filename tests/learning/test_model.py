@@ -5,7 +5,7 @@ import pytest
 
 from bandit_worker.events.evidence import Trials
 from bandit_worker.learning.model import Model
-from bandit_worker.learning.state import cells, tally
+from bandit_worker.learning.state import cells, history
 from bandit_worker.packing import pack
 from bandit_worker.settings.loading import validate_settings
 from tests.learning.evidence import DAY, HOUR, counted, evidence, means, model_with, trials
@@ -147,7 +147,7 @@ def test_segments_past_the_limit_count_toward_the_arm_until_a_place_is_free():
 
 
 @pytest.mark.parametrize(
-    ("module", "limit"), [(cells, "MAX_SEGMENT_CELLS"), (tally, "MAX_YOUNG_ROWS")]
+    ("module", "limit"), [(cells, "MAX_SEGMENT_CELLS"), (history, "MAX_NUMBERS")]
 )
 def test_merging_at_a_limit_saves_memory_and_loses_no_trial(monkeypatch, module, limit):
     def learn():
@@ -218,4 +218,4 @@ def test_evidence_fades_by_its_age_though_the_click_clock_has_stepped_back():
     model.clicks_read_until_us = 0  # a backlog appears
     model.absorb(counted({"a": (8000, 800)}, at=DAY))
     model.clicks_read_until_us = 2**62
-    assert model.report("home").arm("a").effective_trials == pytest.approx(2000)
+    assert model.report("home").arm("a").fading == pytest.approx(0.25)

@@ -49,8 +49,8 @@ def test_everything_is_finite_at_the_extremes(counts, policy):
     for held in model._statistics.values():  # a billion rows would not fit in memory
         for column in (held.impressions, held.clicks, held.pace.slot_trials, held.cells.uncharged):
             column *= 10**8
-        for tally in (held.cells.trials, held.cells.clicks, held.delays):
-            tally.young().count[:] *= 10**8
+        for history in (held.cells.history, held.delays):
+            history.sums().values[:] *= 10**8
 
     with np.errstate(divide="raise", invalid="raise", over="raise"):
         beliefs, report = model.beliefs("home"), model.report("home")
@@ -120,9 +120,9 @@ def test_segments_share_as_much_as_their_agreement_warrants(spread, most_error):
 
 def test_segment_that_clicks_less_on_everything_keeps_the_common_order():
     model = model_with()
-    model.absorb(counted({"a": (9000, 900), "b": (9000, 540)}, segment="desk"))
-    model.absorb(counted({"a": (9000, 180)}, segment="phone"))
-    a, b = segment_beliefs(model, "phone").mean
+    model.absorb(counted({"a": (9000, 900), "b": (9000, 540), "c": (9000, 720)}, segment="desk"))
+    model.absorb(counted({"a": (9000, 180), "c": (9000, 144)}, segment="phone"))
+    a, b, _ = segment_beliefs(model, "phone").mean
     assert a == pytest.approx(0.02, rel=0.1)
     assert b < a
 

@@ -261,7 +261,7 @@ REFUSED = [
 @pytest.mark.parametrize(("content", "message"), REFUSED, ids=[case[1] for case in REFUSED])
 def test_what_cannot_be_read_for_certain_is_refused_with_its_place(saved, content, message):
     with pytest.raises(BanditError, match=message):
-        read_log([saved(content)], uses_propensity=bool, uses_context=bool)
+        read_log([saved(content)], uses_propensity=bool, needs_context=bool)
 
 
 def test_a_trial_is_not_refused_for_a_propensity_or_a_context_that_nothing_uses(saved):

@@ -43,6 +43,8 @@ def awkward_log():
             "context": '{"age": 3, "os": "a,b"}',
             "policy": "thompson",
             "version": 1_700_000_000_000,
+            "candidate_rank": number or None,
+            "relevance": 10.0**-number,
         }
         for number, arm in enumerate(AWKWARD)
     ]

@@ -189,6 +189,7 @@ def test_an_impression_is_ready_for_json_and_its_click_carries_its_id():
 
     event = json.loads(json.dumps(ranking.impression("r1", datetime(2026, 1, 2, tzinfo=UTC))))
 
+    assert event.pop("candidate_ranks") in ([0, 1], [1, 0])
     assert event == {
         "bandit_event": "impression",
         "impression_id": "r1",

@@ -36,14 +36,14 @@ def shares(agent, rates_at, steps, step_s=60):
     return np.array(found)
 
 
-def test_linucb_is_ahead_of_every_context_free_policy_where_context_matters():
+def test_linucb_and_the_default_are_ahead_of_every_context_free_policy_where_context_matters():
     scenario = Scenario(arms=4, click_rate=0.15, interests=4, requests=3000, refreshes=15)
-    free = ["thompson", "random", "epsilon-greedy", "ucb1", "ucb2"]
-    agents = {policy: bandit(policy=policy) for policy in [*free, "linucb"]}
+    free = ["random", "epsilon-greedy", "ucb1", "ucb2"]
+    agents = {policy: bandit(policy=policy) for policy in [*free, "linucb", "thompson"]}
     found = regrets(
         scenario, 2, **agents, explore_first=bandit(policy="explore-first", explore_trials=400)
     )
-    assert found.pop("linucb") < 0.6 * min(found.values())
+    assert max(found.pop("linucb"), found.pop("thompson")) < 0.6 * min(found.values())
 
 
 def test_default_loses_less_than_the_textbook_forms_among_short_lived_arms():

@@ -1,7 +1,6 @@
 import json
 import re
 
-import numpy as np
 import pytest
 from typer.testing import CliRunner
 
@@ -68,10 +67,16 @@ def test_unknown_scenario_lists_the_built_in_ones():
         load_scenario("newz")
 
 
+def on_offer(audience, elapsed_s):
+    audience.move_to(elapsed_s)
+    candidates, _ = next(audience.requests(audience.arrive(1)))
+    return candidates
+
+
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_built_in_scenario_is_in_the_help_and_offers_its_arms_to_the_end(name):
     scenario = load_scenario(name)
-    offered = Audience(scenario, 0).candidates(scenario.duration.total_seconds())
+    offered = on_offer(Audience(scenario, 0), scenario.duration.total_seconds())
     assert name in CliRunner().invoke(app, ["simulate", "--help"], terminal_width=500).output
     assert len(offered) == scenario.arms
 
@@ -80,8 +85,8 @@ def test_arms_swap_rates_when_the_audience_changes():
     audience = Audience(Scenario(arms=10, change_every="1h"), seed=0)
 
     def rates(elapsed_s):
-        arms = audience.candidates(elapsed_s)
-        return [audience.react(np.zeros(1, int), [[arm]]).expected_clicks for arm in arms]
+        arms = on_offer(audience, elapsed_s)
+        return [audience.react(audience.arrive(1), [[arm]]).expected_clicks for arm in arms]
 
     before, just_before, after = rates(0), rates(3599), rates(3600)
     assert before == just_before != after

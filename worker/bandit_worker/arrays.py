@@ -135,6 +135,11 @@ def distinct(keys: Ints) -> tuple[Ints, Ints]:
     return np.flatnonzero(used), (np.cumsum(used) - 1)[keys]
 
 
+def sum_by(group: Ints, values: Floats | Ints, groups: int = 0) -> Floats:
+    # bincount gives integers for no rows, whatever the weights.
+    return np.bincount(group, values, groups).astype(np.float64, copy=False)
+
+
 def codes_of(values: Sequence[Any], code_of: Mapping[Any, int]) -> Ints:
     codes = itemgetter(*values)(code_of) if len(values) > 1 else [code_of[v] for v in values]
     return np.frombuffer(array("I", codes), np.int32)

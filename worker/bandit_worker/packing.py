@@ -29,7 +29,7 @@ def unpack(data: bytes, kind: type[T]) -> T:
     try:
         value = msgspec.convert(fields, kind)
     except msgspec.ValidationError as error:
-        raise _unreadable(f"{kind.__name__}: {error}") from None
+        raise unreadable(f"{kind.__name__}: {error}") from None
     _require_same_fields(fields, value)
     return value
 
@@ -38,14 +38,14 @@ def unpack_fields(data: bytes) -> Fields:
     try:
         return msgspec.msgpack.decode(data, type=Fields, ext_hook=_unpack_array)
     except (TypeError, ValueError) as error:
-        raise _unreadable(str(error)) from None
+        raise unreadable(str(error)) from None
 
 
 def _require_same_fields(stored: Any, value: object) -> None:
     if is_dataclass(value):
         if odd := stored.keys() ^ value.__dataclass_fields__.keys():
             names = ", ".join(sorted(odd))
-            raise _unreadable(f"{type(value).__name__} has missing or unknown fields: {names}")
+            raise unreadable(f"{type(value).__name__} has missing or unknown fields: {names}")
         for name, part in stored.items():
             _require_same_fields(part, getattr(value, name))
     elif isinstance(value, list) and value and is_dataclass(value[0]):
@@ -53,7 +53,7 @@ def _require_same_fields(stored: Any, value: object) -> None:
             _require_same_fields(part, item)
 
 
-def _unreadable(cause: str) -> BanditError:
+def unreadable(cause: str) -> BanditError:
     return BanditError(f"stored data is damaged, or does not match its format's number ({cause})")
 
 

@@ -26,6 +26,8 @@ class ExperimentStatus:
     policy: str
     controls: Controls
     lift: Lift | None
+    order_weight: float | None
+    relevance_weight: float | None
     arms: dict[str, ArmStatus]  # best first
 
 
@@ -43,11 +45,12 @@ def read_statuses(
     statuses, live = [], set(model.experiments())
     for name in sorted({*counted, *(name for name in all_controls if only in (None, name))}):
         controls = controls_in_force(name, all_controls, settings)
-        arms = {}
-        for belief in model.report(name, controls.priors, controls.blocked).arms:
+        arms, report = {}, model.report(name, controls.priors, controls.blocked)
+        for belief in report.arms:
             own = counted[name].pop(belief.arm, ArmStatus(0, 0, None))
             arms[belief.arm] = own._replace(belief=belief)
         lift = model.summary(name, controls.priors).lift if name in live else None
         policy = settings.experiment(name).policy
-        statuses.append(ExperimentStatus(name, policy, controls, lift, arms | counted[name]))
+        weights, arms = (report.order_weight, report.relevance_weight), arms | counted[name]
+        statuses.append(ExperimentStatus(name, policy, controls, lift, *weights, arms))
     return statuses

@@ -8,13 +8,24 @@ from bandit_worker.cli.output import print_table, printable
 from bandit_worker.learning.reports.report import ArmReport
 
 _HEADERS = ["arm", "state", "impressions", "clicks", "mean", "95% interval", "chance best"]
+_FACTORS = {
+    "users": "a user who sends very many trials counts for less",
+    "fading": "old trials count for less",
+    "delay": "young trials' clicks are still on their way",
+    "position": "how often its slots are seen",
+    "level": "how much all arms were clicked then, against now",
+    "ageing": "what it was worth at its age then, against now",
+    "advice": "its places in your order and its relevance, against its usual ones",
+    "change": "what is left, now that it may have drifted or jumped",
+}
 
 
 def arm_as_json(status: ExperimentStatus, arm: str) -> dict[str, Any]:
     impressions, clicks, belief = status.arms[arm]
     counts = {"arm": arm, "impressions": impressions, "clicks": clicks}
-    own = {"experiment": status.experiment, **counts, "state": _state(status, arm)}
-    return own | {k: v for k, v in (vars(belief) if belief else {}).items() if k not in own}
+    own: dict[str, Any] = {"experiment": status.experiment, **counts, "state": _state(status, arm)}
+    own |= {k: v for k, v in (vars(belief) if belief else {}).items() if k not in own}
+    return own | {"order_weight": status.order_weight, "relevance_weight": status.relevance_weight}
 
 
 def print_statuses(statuses: Sequence[ExperimentStatus], top: int) -> None:
@@ -25,6 +36,7 @@ def print_statuses(statuses: Sequence[ExperimentStatus], top: int) -> None:
         if lift := status.lift:
             interval = f"{lift.low:+.1%} to {lift.high:+.1%}"
             print(f"Lift over the holdout: {lift.estimate:+.1%} (95% interval {interval})")
+        _print_advice(status)
         print_table(_HEADERS, [_row(status, arm) for arm in [*status.arms][:top]], 2)
         if len(status.arms) > top:
             print(f"... and {len(status.arms) - top:,} more: raise --top to see them")
@@ -41,21 +53,36 @@ def print_explanation(status: ExperimentStatus, arm: str) -> None:
         source = "given" if belief.prior_given else "shared by the experiment's arms"
         worth = f"worth {belief.prior_strength:,.1f} trials"
         rows += [
-            ("fading", f"x {belief.fading:.3f}", "old trials count for less"),
-            ("delay", f"x {belief.delay:.3f}", "young trials' clicks are still on their way"),
-            ("position", f"x {belief.position:.3f}", "how often its slots are seen"),
+            *((name, f"x {getattr(belief, name):.3f}", why) for name, why in _FACTORS.items()),
             ("effective trials", f"{belief.effective_trials:,.1f}", "after those corrections"),
-            ("effective clicks", f"{belief.effective_clicks:,.1f}", "after fading"),
+            (
+                "effective clicks",
+                f"{belief.effective_clicks:,.1f}",
+                "after users, fading and change",
+            ),
             ("prior", f"{belief.prior_mean:.2%}", f"{worth}; {source}"),
             ("posterior mean", f"{belief.mean:.2%}", f"95% within {_interval(belief)}"),
-            (
-                "chance of being best",
-                f"{belief.chance_best:.1%}",
-                "among the arms that can be served",
-            ),
+            ("chance of being best", f"{belief.chance_best:.1%}", _rivals(belief)),
+        ]
+        rows += [
+            (f"{feature} = {value}", f"x {factor:.2f}", "its click rate among these viewers")
+            for feature, factors in belief.tastes.items()
+            for value, factor in sorted(factors.items(), key=lambda item: -item[1])
         ]
     print(printable(f"{arm} in {status.experiment}: {_state(status, arm)}"))
+    _print_advice(status)
     print_table(["", "value", "meaning"], rows, text_columns=3)
+
+
+def _rivals(belief: ArmReport) -> str:
+    return "among the arms on offer" if belief.on_offer else "it seems no longer to be on offer"
+
+
+def _print_advice(status: ExperimentStatus) -> None:
+    if status.order_weight is not None:
+        print(f"Your order: a tenth candidate is worth {10**-status.order_weight:.2f} of a first")
+    if status.relevance_weight is not None:
+        print(f"Your relevance: twice as much is worth x {2**status.relevance_weight:.2f}")
 
 
 def _interval(belief: ArmReport) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from bandit_worker.arrays import Hashes, Ints, Labels, Mask
+from bandit_worker.arrays import Floats, Hashes, Ints, Labels, Mask
 from bandit_worker.events.choosing import EventKind
 from bandit_worker.events.columns import Decoded, Events
 from bandit_worker.events.fields import LISTED
@@ -24,7 +24,7 @@ class EventBatch:
         self, parser: Parser, kind: EventKind, parsed: Parsed, records: Records, id_bytes: int
     ) -> None:
         self._codec, self.label = parser.codec, parser.fields[kind].label
-        self.parsed, self._records, self._id_bytes = parsed, records, id_bytes
+        self.parsed, self.records, self._id_bytes = parsed, records, id_bytes
         self.columns, self.refusals = self.parsed.columns, self.parsed.refusals
         self.record: Ints = np.flatnonzero(self.parsed.chosen)
 
@@ -40,7 +40,7 @@ class EventBatch:
 
     def origin(self) -> tuple[Ints, Ints]:
         """Each event's partition and offset."""
-        partition, offset = self._records.partition, self._records.offset
+        partition, offset = self.records.partition, self.records.offset
         return partition[self.record].astype(np.uint16), offset[self.record]
 
     def has(self, field: str) -> Mask:
@@ -52,7 +52,7 @@ class EventBatch:
 
     def require(self, field: str, unless: Mask | bool = False, why: str = "") -> None:
         lacking = self.record[~(self.has(field) | unless)].tolist()
-        values = [self._records.values[record] or b"" for record in lacking]
+        values = [self.records.values[record] or b"" for record in lacking]
         documents = self._codec.decode(values)[0] if values else []
         for record, value, document in zip(lacking, values, documents, strict=True):
             if not value:
@@ -67,8 +67,15 @@ class EventBatch:
         """Every event's items, end to end, with "" for one that has no arm."""
         return spelled(list(self.parsed.arm_codes))[self.parsed.items("arms")]
 
+    def numbers(self, field: str) -> Floats:
+        """One for each item of `arms`. It is NaN unless the event lists as many of both."""
+        sizes, stated = self.parsed.sizes("arms"), self.parsed.sizes(field)
+        numbers, usable = np.full(sizes.sum(), np.nan), stated == sizes
+        numbers[usable.repeat(sizes)] = self.parsed.items(field)[usable.repeat(stated)]
+        return numbers
+
     def times(self) -> tuple[Ints, Mask]:
-        ts_us, dated, impossible = event_times(self.columns["ts"], self._records.ts_us[self.record])
+        ts_us, dated, impossible = event_times(self.columns["ts"], self.records.ts_us[self.record])
         detail = f"{self.label('ts')} is not between 1970 and 9999{TIME_FORMS}"
         self.refuse(impossible, Reason.INVALID, detail)
         return ts_us, dated

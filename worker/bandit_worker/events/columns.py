@@ -38,7 +38,8 @@ class Impressions(KeyedSlates):
     @classmethod
     def empty(cls) -> Self:
         slates = {"size": "i2", "ts_us": "i8", "cohort": "u1", "position": "i2"}
-        return cls.of_types(**slates, impression="u8", user="u8", **_ORIGIN)
+        advice = {"rank": "u2", "relevance": "u2"}
+        return cls.of_types(**slates, **advice, viewer="u4", impression="u8", user="u8", **_ORIGIN)
 
 
 @dataclass(frozen=True)

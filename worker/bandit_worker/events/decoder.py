@@ -1,30 +1,34 @@
 """Message values to columns. A message is used whole, refused whole, or skipped."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, get_args
 
 import numpy as np
 
-from bandit_worker.arrays import Ints, Labels, spread
+from bandit_worker.arrays import Floats, Ints, Labels, spread
+from bandit_worker.events.advice import no_advice, rank_codes, relevance_codes
 from bandit_worker.events.batch import EventBatch, spelled
 from bandit_worker.events.checking import Errors
 from bandit_worker.events.choosing import EventKind
 from bandit_worker.events.codecs.schemas import Schemas
 from bandit_worker.events.columns import NO_POSITION, Clicks, Decoded, Impressions
-from bandit_worker.events.context import context_text
-from bandit_worker.events.evidence import cohorts
+from bandit_worker.events.context import context_labels
+from bandit_worker.events.evidence import cohorts, viewers
 from bandit_worker.events.fields import OUR_NAMES
 from bandit_worker.events.keys import shards_of
-from bandit_worker.events.messages import DEFAULT_EXPERIMENT
+from bandit_worker.events.messages import DEFAULT_EXPERIMENT, MARK
 from bandit_worker.events.parser import Parser, WantedFields
 from bandit_worker.events.records import Reason, Records, Role
+from bandit_worker.queries.columns import all_null
 from bandit_worker.settings import Settings
 from bandit_worker.settings.events import ClickField
 
 _IMPRESSION = (
     "impression_id", "arms", "experiment", "ts", "positions", "propensities", "segment", "user",
-    "session", "policy", "version",
+    "session", "policy", "version", "candidate_ranks", "relevances", MARK,
 )  # fmt: skip
+_ADVICE = ("candidate_ranks", "candidate_rank", "relevances", "relevance")
 _KINDS: dict[Role, EventKind] = {"impressions": "impression", "clicks": "click"}
 _BY_USER = ', and join.by = "user" needs it'
 
@@ -33,16 +37,20 @@ class Decoder:
     def __init__(
         self, settings: Settings, *, with_contexts: bool = False, schemas: Schemas | None = None
     ) -> None:
-        """Without `with_contexts`, a team's own `context` is decoded only if a policy reads it."""
+        """`with_contexts` reads every `context`, and not only those that a policy will."""
         self._settings, self._limits = settings, settings.limits
         self._by_user = settings.join.by == "user"
         fields, sections = settings.fields, [settings.defaults, *settings.experiments.values()]
         mapped = bool(fields.impression or fields.click)
-        with_contexts |= any(section.contextual for section in sections)
-        with_contexts |= not mapped or "context" in fields.impression  # then its type is checked
-        wanted = (*_IMPRESSION, "context") if with_contexts else _IMPRESSION
         theirs: dict[str, Errors] = dict.fromkeys(OUR_NAMES if mapped else (), (TypeError,))
-        impression = WantedFields(wanted, theirs)
+        theirs |= dict.fromkeys(_ADVICE, (TypeError, ValueError))
+        # A tracker's own `context` holds addresses and the like, which nobody asked us to keep.
+        self._contexts_are_meant = not fields.impression or "context" in fields.impression
+        with_contexts |= self._contexts_are_meant or any(s.is_linear for s in sections)
+        impression = WantedFields((*_IMPRESSION, *["context"] * with_contexts), theirs)
+        self._context_parser = Parser(
+            settings, {"impression": WantedFields(["context"], theirs)}, schemas
+        )
         # Most clicks count without these, so nothing that they hold refuses one.
         theirs = theirs | dict.fromkeys(["position", "user", "experiment"], (TypeError, ValueError))
         click = WantedFields(get_args(ClickField), theirs)
@@ -124,8 +132,11 @@ class Decoder:
             context=self._contexts(batch, experiment),
             ts_us=ts_us,
             cohort=cohort,
+            viewer=viewers(user),
             arm=arm,
             position=_positions(batch, sizes),
+            rank=_advice(batch, "candidate_ranks", rank_codes, len(arm)),
+            relevance=_advice(batch, "relevances", relevance_codes, len(arm)),
             impression=impression,
             partition=partition,
             user=user if self._by_user else np.zeros_like(user),
@@ -141,13 +152,26 @@ class Decoder:
         return replace(decoded, events=usable)
 
     def _contexts(self, batch: EventBatch, experiment: Labels) -> Labels:
-        wanted = np.array([self._settings.experiment(e).contextual for e in experiment.names], bool)
+        sections = list(map(self._settings.experiment, experiment.names))
+        wanted = np.array([section.reads_context for section in sections], bool)[experiment.codes]
+        if not self._contexts_are_meant:
+            is_linear = np.array([section.is_linear for section in sections], bool)
+            wanted &= is_linear[experiment.codes] | batch.has(MARK)
         if not wanted.any():
-            return Labels.blank(len(experiment))
-        texts, contexts = [""] * len(experiment), batch.columns["context"]
-        for row in np.flatnonzero(wanted[experiment.codes]):
-            texts[row] = context_text(contexts[row], self._limits.context_bytes)
-        return Labels.of(texts)
+            return Labels.blank(len(batch))
+        # Decoding a team's contexts along with ours would slow a topic that has none of ours.
+        if not (contexts := batch.columns["context"]):
+            parsed = self._context_parser.parse(batch.records, "impression")
+            contexts = parsed["impression"].columns["context"]
+        if all_null(contexts):
+            return Labels.blank(len(batch))
+        if not wanted.all():
+            contexts = [c if w else None for c, w in zip(contexts, wanted.tolist(), strict=True)]
+        return context_labels(contexts, self._limits.context_bytes)
+
+
+def _advice(batch: EventBatch, field: str, codes: Callable[[Floats], Ints], trials: int) -> Ints:
+    return codes(batch.numbers(field)) if batch.has(field).any() else no_advice(trials)
 
 
 def _positions(batch: EventBatch, sizes: Ints) -> Ints:

@@ -17,7 +17,7 @@ PAUSED_POLICY = "paused"
 VIEWER_GROUPS = 64
 PAUSED_COHORT = 2 * VIEWER_GROUPS
 
-_PER_TRIAL = ("arm", "position")
+_PER_TRIAL = ("arm", "position", "rank", "relevance")
 
 
 @dataclass(frozen=True)
@@ -25,17 +25,20 @@ class Trials(Table):
     experiment: Labels
     arm: Labels
     segment: Labels  # "" for none
-    context: Labels  # a JSON object; "" for none, and unless the policy is contextual
+    context: Labels  # a JSON object; "" for none, and unless the policy reads it
     position: Ints  # int16, as logged: a list may start at 0 or at 1
     ts_us: Ints
     cohort: Ints  # uint8
+    viewer: Ints  # 32 bits of the user's hash; 0 for none
+    rank: Ints  # this and the next are the caller's advice, as codes
+    relevance: Ints
 
 
 @dataclass(frozen=True)
 class Slates(Table):
     """Trials by message, which is several times smaller where a message lists several.
 
-    A row has `size` entries in `arm` and in `position`, and one in every other column.
+    A row has `size` entries in each column from `arm` on, and one in every other.
     """
 
     size: Ints  # int16
@@ -44,8 +47,11 @@ class Slates(Table):
     context: Labels
     ts_us: Ints
     cohort: Ints
+    viewer: Ints
     arm: Labels
     position: Ints
+    rank: Ints
+    relevance: Ints
 
     def __getitem__(self, rows: Rows) -> Self:
         trials = rows
@@ -67,7 +73,7 @@ class Slates(Table):
         if kept.all():
             return self
         size = np.bincount(self.row_of_trial()[kept], minlength=len(self)).astype(np.int16)
-        fewer = replace(self, size=size, arm=self.arm[kept], position=self.position[kept])
+        fewer = replace(self, size=size, **{name: getattr(self, name)[kept] for name in _PER_TRIAL})
         return fewer.only(size > 0)
 
     def row_of_trial(self) -> Ints:
@@ -116,3 +122,7 @@ def cohorts(viewer: Hashes, policy: Labels) -> Ints:
     cohort[policy.equals(HOLDOUT_POLICY)] += VIEWER_GROUPS
     cohort[policy.equals(PAUSED_POLICY)] = PAUSED_COHORT
     return cohort
+
+
+def viewers(user: Hashes) -> Ints:
+    return (user >> np.uint64(32)).astype(np.uint32)

@@ -28,12 +28,20 @@ _KINDS = {
     "positions": values.POSITIONS,
     "propensity": values.CHANCE,
     "propensities": values.NUMBERS,
+    **dict.fromkeys(["candidate_rank", "relevance"], values.NUMBER),
+    **dict.fromkeys(["candidate_ranks", "relevances"], values.NUMBERS),
     "ts": values.TIME,
     "context": values.OBJECT,
-    "policy": values.TEXT,
+    **dict.fromkeys(["policy", MARK], values.TEXT),
 }
-OUR_NAMES = frozenset({*_KINDS, MARK})
-LISTED = {"arms": "arm", "positions": "position", "propensities": "propensity"}  # to the singular
+OUR_NAMES = frozenset(_KINDS)
+LISTED = {  # to the singular
+    "arms": "arm",
+    "positions": "position",
+    "propensities": "propensity",
+    "candidate_ranks": "candidate_rank",
+    "relevances": "relevance",
+}
 
 
 def names_read(source: Source) -> set[str]:

@@ -32,6 +32,15 @@ class Impression(Struct, gc=False):
         list[float | None] | None, Meta(description="The chance of each arm in its slot.")
     ] = None
     propensity: float | None = None
+    candidate_ranks: Annotated[
+        list[Annotated[int, Meta(ge=0)] | None] | None,
+        Meta(description="Each arm's place in the caller's own order, from 0."),
+    ] = None
+    candidate_rank: Annotated[int, Meta(ge=0)] | None = None
+    relevances: Annotated[
+        list[float | None] | None, Meta(description="The caller's own score for each arm, above 0.")
+    ] = None
+    relevance: float | None = None
     segment: str | int | None = None
     user: str | int | None = None
     session: str | int | None = None

@@ -64,7 +64,7 @@ class Parsed:
             return codes_of(items, self.arm_codes)
         try:
             return integers(items)
-        except TypeError:
+        except (TypeError, OverflowError):
             return np.array(items, float)
 
     def _without_failures(self, column: Column | Ragged, record: Ints) -> Column | Ragged:

@@ -97,6 +97,7 @@ POSITION = ValueKind(Position | None, partial(_one, _position))
 POSITIONS = ValueKind(Position | None, partial(_several, _position), is_list=True)
 # Proto3 cannot tell 0 from unset, and no arm that was shown had a chance of 0.
 CHANCE = ValueKind(Annotated[float, Meta(gt=0)] | None, partial(_one, lambda v: _number(v) or None))
+NUMBER = ValueKind(float | None, partial(_one, _number))
 NUMBERS = ValueKind(float | None, partial(_several, _number), is_list=True)
 TIME = ValueKind(float | datetime | None, partial(_one, _time))
 TEXT = ValueKind(str | None, partial(_one, partial(_exactly, str, "text")))

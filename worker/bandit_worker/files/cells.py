@@ -166,7 +166,7 @@ def has_a_no(cells: pl.Series) -> bool:
     return is_ticked or (words.is_in(noes) | (words.cast(pl.Float64, strict=False) <= 0)).any()
 
 
-def json_texts(sheet: Sheet, name: str) -> pl.Series:
+def json_texts(sheet: Sheet, name: str, checked: bool = True) -> pl.Series:
     cells = sheet.frame[name]
     if isinstance(cells.dtype, pl.Struct):
         return cells.struct.json_encode().set(cells.is_null(), None)
@@ -174,7 +174,8 @@ def json_texts(sheet: Sheet, name: str) -> pl.Series:
         encoded = [None if cell is None else msgspec.json.encode(cell) for cell in cells.to_list()]
         return pl.Series(name, encoded, pl.Binary).cast(pl.String)
     cells = texts(sheet, name)
-    refuse_json(sheet, name, cells, msgspec.Raw, "is not JSON")
+    if checked:
+        refuse_json(sheet, name, cells, msgspec.Raw, "is not JSON")
     return cells.set(cells == "null", None)
 
 

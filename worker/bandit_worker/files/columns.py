@@ -14,6 +14,7 @@ Form = Literal[
     "categorical",  # for an id with few values
     "hash",  # for an id that is only compared: 64 bits, which mean nothing outside this process
     "unread",  # it may be renamed, so that no other column takes its cells
+    "any_json",  # JSON that is not checked, for a caller that passes over what it cannot read
     "raw",  # unchecked, and not to be renamed: for a caller that only glances at it
 ]
 

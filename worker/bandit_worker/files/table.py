@@ -40,6 +40,7 @@ _READERS: dict[Kind, Callable[[Sheet, str], pl.Series]] = {
 _FORM_READERS: dict[Form, Callable[[Sheet, str], pl.Series]] = {
     "categorical": cells.categorical_ids,
     "hash": cells.hashed_ids,
+    "any_json": lambda sheet, name: cells.json_texts(sheet, name, checked=False),
     "raw": lambda sheet, name: sheet.frame[name],
 }
 

@@ -150,11 +150,13 @@ class Join:
             lane=self.trials.horizons.lanes(slates.partition, shard),
             segment=segment_code,
             cohort=slates.cohort,
+            viewer=slates.viewer,
             context=context.codes,
             size=slates.size,
             start=np.zeros(len(slates), np.int32),
         )
-        trials, showing = CodedTrials(arm, slates.position, np.zeros(len(arm), bool)), None
+        unclicked, showing = np.zeros(len(arm), bool), None
+        trials = CodedTrials(arm, slates.position, slates.rank, slates.relevance, unclicked)
         if self.by_user:
             showing = pair_keys(slates.user.repeat(slates.size), self.names.arms.name_hash[arm])
         return segment, self.trials.add(coded, trials, context.names, showing)
@@ -198,8 +200,11 @@ class Join:
             context=Labels.of([self.trials.contexts[code] for code in slates.context.tolist()]),
             ts_us=slates.ts_us,
             cohort=slates.cohort,
+            viewer=slates.viewer,
             arm=arm,
             position=trials.position,
+            rank=trials.rank,
+            relevance=trials.relevance,
             impression=slates.impression,
             partition=slates.lane // SHARDS,
             user=np.zeros(len(rows), np.uint64),

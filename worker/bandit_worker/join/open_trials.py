@@ -28,6 +28,7 @@ class CodedSlates(Table):
     lane: Ints  # of Horizons
     segment: Ints  # a code of Names.segments
     cohort: Ints
+    viewer: Ints
     context: Ints  # a place in OpenTrials.contexts
     size: Ints
     start: Ints  # the row of its first trial
@@ -37,6 +38,8 @@ class CodedSlates(Table):
 class CodedTrials(Table):
     arm: Ints  # a code of Names.arms, which also tells the experiment
     position: Ints
+    rank: Ints
+    relevance: Ints
     clicked: Mask
 
 
@@ -46,11 +49,12 @@ _NO_SLATES = CodedSlates.of_types(
     lane="i4",
     segment="i4",
     cohort="u1",
+    viewer="u4",
     context="i4",
     size="i2",
     start="i4",
 )
-_NO_TRIALS = CodedTrials.of_types(arm="i4", position="i2", clicked="?")
+_NO_TRIALS = CodedTrials.of_types(arm="i4", position="i2", rank="u2", relevance="u2", clicked="?")
 
 
 class OpenTrials:

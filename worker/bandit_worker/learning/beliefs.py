@@ -35,6 +35,18 @@ class LinearBeliefs:
 
 
 @dataclass(frozen=True)
+class RequestBeliefs:
+    """How a request moves the default policy's draws. Rows are `Beliefs.arms`, then any other."""
+
+    order_weight: float  # a draw is multiplied by (1 + the candidate's place)^-order_weight
+    relevance_weight: float  # and by its relevance^relevance_weight
+    usual: Floats  # rows x 2: the place and relevance that the draws already allow for
+    values: list[tuple[str, str]]  # the features that matter, with each of their values
+    tastes: Floats  # rows x values: factors on the draws
+    taste_spreads: Floats  # and on their deviation over their mean
+
+
+@dataclass(frozen=True)
 class Beliefs:
     experiment: str
     arms: list[str]  # those not retired, and those with a prior that were never shown
@@ -45,3 +57,4 @@ class Beliefs:
     unseen: Posterior  # one row, for any arm that is not in `arms`
     segments: dict[str, SegmentBeliefs]
     linear: LinearBeliefs | None = None
+    request: RequestBeliefs | None = None

@@ -12,6 +12,8 @@ from bandit_worker.clock import FAR_AHEAD_US, LONG_AGO_US, duration_us
 from bandit_worker.controls import ArmPrior
 from bandit_worker.events.evidence import Evidence, Trials
 from bandit_worker.learning.beliefs import Beliefs
+from bandit_worker.learning.inference.corrections import Corrections
+from bandit_worker.learning.inference.draws import beliefs_of
 from bandit_worker.learning.inference.estimates import Estimates
 from bandit_worker.learning.reports.report import Report, explain
 from bandit_worker.learning.reports.summary import Summary, summarize
@@ -111,7 +113,7 @@ class Model:
         return summary
 
     def beliefs(self, experiment: str, priors: Mapping[str, ArmPrior] = {}) -> Beliefs:
-        return self._estimates(experiment, priors).beliefs(experiment)
+        return beliefs_of(experiment, self._estimates(experiment, priors))
 
     def summary(self, experiment: str, priors: Mapping[str, ArmPrior] = {}) -> Summary:
         estimates = self._estimates(experiment, priors)
@@ -151,8 +153,8 @@ class Model:
             own_us = int(own.shown.ts_us.max(initial=statistics.last_shown_us))
             statistics.prune(replace(now, watermark_us=min(now.watermark_us, own_us)), limits)
             self._unpruned.remove(name)
-        max_features = settings.max_features if settings.contextual else None
-        statistics.absorb(own, now, limits.segments_per_experiment, max_features)
+        segments = limits.segments_per_experiment
+        statistics.absorb(own, now, settings, segments, lambda: Corrections(statistics, now).fitted)
         self._touched.add(name)
 
     def _make_room(self, names: list[str], shown: Trials, rows: Mapping[str, Rows]) -> list[str]:

@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 import polars as pl
 
+from bandit_worker.arrays import Floats
 from bandit_worker.errors import BanditError
 from bandit_worker.events.context import context_text
 from bandit_worker.events.evidence import HOLDOUT_POLICY, PAUSED_POLICY
@@ -33,6 +35,8 @@ COLUMNS = {
     "context": Column("json", required=False),
     "policy": Column("id", required=False, form="categorical"),
     "version": Column("integer", required=False),
+    "candidate_rank": Column("integer", required=False, plural="candidate_ranks"),
+    "relevance": Column("number", required=False, plural="relevances"),
 }
 
 _DEFAULT_LIMITS = LimitSettings()
@@ -45,13 +49,14 @@ def read_log(
     *,
     uses_propensity: Callable[[str], bool] = lambda experiment: False,
     uses_context: Callable[[str], bool] = lambda experiment: False,
+    needs_context: Callable[[str], bool] = lambda experiment: False,
     forms: Mapping[str, Form] = {},
 ) -> pl.DataFrame:
     """The files' rows in order: experiment, arm, click and whichever other `COLUMNS` they fill.
 
     Those others may hold nulls, apart from `ts`. As in the worker, a trial is not refused for a
-    propensity or a context unless the caller says that its experiment uses them. A caller that
-    needs less of some columns names other `forms` for them.
+    propensity that its experiment does not use, nor for a context that it can do without. A caller
+    that needs less of some columns names other `forms` for them.
     """
     columns = COLUMNS | {name: replace(COLUMNS[name], form=form) for name, form in forms.items()}
     logs, undated = [], None
@@ -60,6 +65,9 @@ def read_log(
         _check_trials(sheet, limits)
         sheet = _with_experiment(sheet)
         _check_propensities(sheet, _rows_of(sheet.frame, uses_propensity))
+        if "context" in sheet.frame:
+            needed = sheet.frame["context"].set(~_rows_of(sheet.frame, needs_context), None)
+            refuse_json(sheet, "context", needed, dict[str, Any], "is not a JSON object")
         sheet = _with_usable_contexts(sheet, _rows_of(sheet.frame, uses_context), limits)
         if "ts" not in sheet.frame and len(sheet.frame):
             undated = path
@@ -76,6 +84,11 @@ def only_experiment(log: pl.DataFrame, experiment: str) -> pl.DataFrame:
         present = ", ".join(map(repr, log["experiment"].unique().sort().head(20)))
         raise BanditError(f"the log has no experiment {experiment!r}. It has {present}")
     return rows
+
+
+def numbers_of(log: pl.DataFrame, column: str) -> Floats:
+    """NaN where there is none."""
+    return log[column].cast(float).to_numpy() if column in log else np.full(len(log), np.nan)
 
 
 def in_callers_order(log: pl.DataFrame) -> pl.Series:
@@ -143,8 +156,14 @@ def _with_usable_contexts(sheet: Sheet, used: pl.Series, limits: LimitSettings) 
         return sheet
     logged = sheet.frame["context"]
     context = logged.set(~used, None)
-    refuse_json(sheet, "context", context, dict[str, Any], "is not a JSON object")
     texts = context.drop_nulls().unique()
-    kept = [context_text(msgspec.json.decode(text), limits.context_bytes) or None for text in texts]
+    kept = [context_text(_object(text), limits.context_bytes) or None for text in texts]
     usable = context.replace(texts, pl.Series(kept, dtype=pl.String))
     return replace(sheet, frame=sheet.frame.with_columns(usable.zip_with(used, logged)))
+
+
+def _object(text: str) -> dict[str, Any]:
+    try:
+        return msgspec.json.decode(text, type=dict[str, Any])
+    except (msgspec.DecodeError, RecursionError):
+        return {}

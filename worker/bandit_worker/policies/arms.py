@@ -15,8 +15,12 @@ class Arms(Table):
     clicks: Ints
     draw_alpha: Floats
     draw_beta: Floats
-    theta: Floats  # arms x features; no features unless the policy is contextual
+    theta: Floats  # arms x features; no features unless the policy is linucb
     inverse: Floats  # arms x the upper triangle of inverse(A), row by row
+    usual_rank: Floats
+    usual_relevance: Floats
+    tastes: Floats  # arms x the default policy's `values`
+    taste_spreads: Floats
 
     @property
     def click_rate(self) -> Floats:

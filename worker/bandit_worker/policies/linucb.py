@@ -4,14 +4,16 @@ Li, Chu, Langford and Schapire (2010), "A contextual-bandit approach to personal
 recommendation", algorithm 1.
 """
 
-from typing import Annotated, ClassVar, Self
+from collections.abc import Hashable
+from typing import Annotated, Self
 
 import numpy as np
 from msgspec import Meta
 
 from bandit_worker.arrays import Floats
+from bandit_worker.events.context import Context
 from bandit_worker.policies.arms import Arms, upper_triangle
-from bandit_worker.policies.policy import ExperimentState, Policy, Request, best_first
+from bandit_worker.policies.policy import ExperimentState, Knowledge, Policy, Request, best_first
 from bandit_worker.policies.slates import SlateSource
 
 DEFAULT_ALPHA = 0.5  # the most that a click's standard deviation can be
@@ -20,13 +22,14 @@ DEFAULT_ALPHA = 0.5  # the most that a click's standard deviation can be
 class LinUcb(Policy, frozen=True, tag="linucb"):
     """Sorts by theta . x + alpha sqrt(x' inverse x), where x holds the context's features."""
 
-    reads_context: ClassVar[bool] = True
-
     alpha: Annotated[float, Meta(gt=0, description="The weight of uncertainty.")]
 
     @classmethod
     def at(cls, state: ExperimentState) -> Self:
         return cls(state.settings.alpha or DEFAULT_ALPHA)
+
+    def viewer_key(self, knowledge: Knowledge, context: Context) -> Hashable | None:
+        return None if context else ()
 
     def scores(self, arms: Arms, rng: np.random.Generator) -> Floats:
         """The bounds for a viewer without context, whose only feature is the first: a constant."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import ClassVar, NamedTuple, Protocol, Self
 
 import msgspec
@@ -25,6 +25,8 @@ class ExperimentState(NamedTuple):
     trials: int
     decisions: int
     previous: Policy | None  # as last published
+    advice_weights: tuple[float, float] | None = None  # of order and relevance, where learned
+    values: Sequence[tuple[str, str]] = ()  # of the context, for `Arms.tastes`
 
 
 class Knowledge(Protocol):
@@ -40,6 +42,12 @@ class Knowledge(Protocol):
     def draws(self, names: Sequence[str]) -> Floats:
         """Arms x draws of their click rates, the same at every call."""
 
+    def normal_draws(self, count: int) -> Floats:
+        """`count` x standard normal draws, the same at every call."""
+
+    def taste_columns(self, context: Context) -> tuple[int, ...]:
+        """The columns of `Arms.tastes` that hold for this viewer."""
+
     def uniform_draws(self, count: int) -> Floats:
         """`count` x draws between 0 and 1, the same at every call."""
 
@@ -50,13 +58,13 @@ class Request(NamedTuple):
     k: int
     multipliers: Floats | None
     context: Context
+    relevance: Floats | None = None  # against the candidates' median
 
 
 class Policy(msgspec.Struct, frozen=True, tag_field="name"):
     """A policy's fields are all that it needs besides the arms. They travel in the ranking."""
 
     reads_segments: ClassVar[bool] = False
-    reads_context: ClassVar[bool] = False
 
     @classmethod
     def name(cls) -> str:
@@ -66,6 +74,10 @@ class Policy(msgspec.Struct, frozen=True, tag_field="name"):
     def at(cls, state: ExperimentState) -> Self:
         """The policy to publish now."""
         return cls()
+
+    def viewer_key(self, knowledge: Knowledge, context: Context) -> Hashable | None:
+        """The same for contexts that get the same lists. None if no two are likely to."""
+        return ()
 
     def scores(self, arms: Arms, rng: np.random.Generator) -> Floats:
         """Numbers whose descending order is one list that this policy would serve."""

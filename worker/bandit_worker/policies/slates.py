@@ -9,6 +9,8 @@ import numpy as np
 
 from bandit_worker.arrays import Floats, Ints
 
+NORMAL_REACH = 3.3  # normal draws are clipped to it
+
 _MOST_SAMPLED_CELLS = 2_500_000  # bounds the work of sampling among many tied candidates
 
 
@@ -40,6 +42,15 @@ class Pool:
         if multipliers is not None:
             draws = draws * multipliers.astype(np.float32)[:, None]
         return cls(_highest(draws, k), len(draws))
+
+    @classmethod
+    def of_normals(cls, mean: Floats, deviation: Floats, normal: Floats, k: int) -> Pool:
+        """The `k` highest of each joint draw of mean + deviation x normal. None is negative."""
+        reach = NORMAL_REACH * deviation
+        rivals = np.flatnonzero(mean + reach >= np.partition(mean - reach, -k)[-k])
+        draws = normal[rivals] * deviation[rivals, None].astype(np.float32)
+        draws += mean[rivals, None].astype(np.float32)
+        return cls(rivals[_highest(draws, k)], len(mean))
 
     @property
     def nbytes(self) -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import msgspec
@@ -11,7 +12,7 @@ from bandit_worker.arrays import Floats, Ints
 from bandit_worker.clock import now_us
 from bandit_worker.controls import Controls, controls_in_force
 from bandit_worker.events.context import INTERCEPT
-from bandit_worker.learning.beliefs import Beliefs, Posterior, SegmentBeliefs
+from bandit_worker.learning.beliefs import Beliefs, Posterior, RequestBeliefs, SegmentBeliefs
 from bandit_worker.learning.model import Model
 from bandit_worker.policies import POLICIES, Policy
 from bandit_worker.policies.arms import Arms, upper_triangle
@@ -29,7 +30,7 @@ from bandit_worker.settings import Settings
 PART_BYTES = 400_000  # a part ends with the entry that passes this; Kafka's default limit is 1 MB
 SEGMENT_ENTRIES = 200_000  # the most arms listed by one experiment's segments together
 
-_DIGITS = 7
+_DIGITS, _FACTOR_DIGITS = 7, 3
 _ENCODER = msgspec.json.Encoder()
 
 
@@ -80,13 +81,20 @@ class RankingEncoder:
         self, beliefs: Beliefs, controls: Controls, version: int
     ) -> list[tuple[bytes, bytes]]:
         """The key and value of each message. A Ranker needs all of them to use the version."""
-        features, arms = _arms_of(beliefs)
+        request = _request_of(beliefs)
+        features, arms = _arms_of(beliefs, request)
         allowed = np.flatnonzero([name not in controls.blocked for name in beliefs.arms])
         settings = self._settings.experiment(beliefs.experiment)
         # Retired arms take their impressions with them, but there was a trial in every decision.
         trials = max(int(beliefs.impressions.sum()), int(beliefs.decisions))
         previous = self._policies.get(beliefs.experiment)
         state = ExperimentState(settings, arms[allowed], trials, int(beliefs.decisions), previous)
+        if beliefs.request:
+            weights = (
+                _round(np.array([request.order_weight, request.relevance_weight]), _FACTOR_DIGITS)
+                + 0.0
+            )
+            state = state._replace(advice_weights=tuple(weights.tolist()), values=request.values)
         policy = self._policies[beliefs.experiment] = POLICIES[settings.policy].at(state)
         segments = beliefs.segments if policy.reads_segments else {}
         heading = RankingMessage(
@@ -101,7 +109,7 @@ class RankingEncoder:
             policy=policy,
             paused=controls.paused,
             holdout=settings.holdout if controls.holdout is None else controls.holdout,
-            unseen=UnseenArm(*(_round(row).item() for row in beliefs.unseen.columns().values())),
+            unseen=_unseen(beliefs.unseen, request),
             arms=[],
         )
 
@@ -160,7 +168,20 @@ class RankingEncoder:
         return _ranked(listed[order], posterior[order], scores[order])
 
 
-def _arms_of(beliefs: Beliefs) -> tuple[list[str], Arms]:
+def _request_of(beliefs: Beliefs) -> RequestBeliefs:
+    """Rounded, and neutral where the policy reads no request."""
+    if (request := beliefs.request) is None:
+        usual, none = (
+            np.tile([0.0, 1.0], (len(beliefs.arms) + 1, 1)),
+            np.empty((len(beliefs.arms) + 1, 0)),
+        )
+        return RequestBeliefs(0, 0, usual, [], none, none)
+    tables = {name: getattr(request, name) for name in ("usual", "tastes", "taste_spreads")}
+    rounded: dict[str, Any] = {name: _round(tables[name], _FACTOR_DIGITS) for name in tables}
+    return replace(request, **rounded)
+
+
+def _arms_of(beliefs: Beliefs, request: RequestBeliefs) -> tuple[list[str], Arms]:
     """The features' names, the intercept first, and the arms."""
     features: list[str] = []
     theta: Floats = np.empty((len(beliefs.arms), 0))
@@ -178,21 +199,42 @@ def _arms_of(beliefs: Beliefs) -> tuple[list[str], Arms]:
         beliefs.overall.draw_beta,
         theta,
         inverse,
+        request.usual[:-1, 0],
+        request.usual[:-1, 1],
+        request.tastes[:-1],
+        request.taste_spreads[:-1],
     )
+
+
+def _unseen(posterior: Posterior, request: RequestBeliefs) -> UnseenArm:
+    shapes = [_round(column).item() for column in posterior.columns().values()]
+    tastes = request.tastes[-1].tolist(), request.taste_spreads[-1].tolist()
+    fields: list[Any] = [*shapes, *request.usual[-1].tolist(), *tastes]
+    return UnseenArm(*fields)
 
 
 def _ranked(arms: Arms, posterior: Posterior, scores: Floats) -> list[RankedArm]:
     rounded = _round(np.array([scores, *posterior.columns().values()]))
-    columns = [arms.name, *rounded, arms.impressions, arms.clicks]
-    if arms.theta.size:
-        columns += [arms.theta, arms.inverse]  # unrounded: x' inverse x cancels most digits
-    return list(map(RankedArm, *(column.tolist() for column in columns)))
+    columns = [column.tolist() for column in (arms.name, *rounded, arms.impressions, arms.clicks)]
+    # Unrounded: x' inverse x cancels most digits.
+    linear = [table.tolist() if table.size else repeat(()) for table in (arms.theta, arms.inverse)]
+    usual = _unless(arms.usual_rank, 0), _unless(arms.usual_relevance, 1)
+    tastes: list[Any] = [()] * len(arms)
+    spreads = tastes.copy()
+    for row in np.flatnonzero((arms.tastes != 1).any(axis=1)).tolist():
+        tastes[row], spreads[row] = arms.tastes[row].tolist(), arms.taste_spreads[row].tolist()
+    return list(map(RankedArm, *columns, *linear, *usual, tastes, spreads))
 
 
-def _round(values: Floats) -> Floats:
-    """To `_DIGITS` significant digits, which halves their length in JSON."""
+def _unless(values: Floats, default: float) -> list[float | None]:
+    """None, which is not sent, in place of the default."""
+    return [None if value == default else value for value in values.tolist()]
+
+
+def _round(values: Floats, digits: int = _DIGITS) -> Floats:
+    """To significant digits, which halves their length in JSON."""
     magnitude = np.floor(np.log10(np.maximum(np.abs(values), 1e-300)))
-    scale = 10.0 ** np.maximum(_DIGITS - 1 - magnitude, 0)
+    scale = 10.0 ** np.clip(digits - 1 - magnitude, 0, 300)
     rounded: Floats = np.rint(values * scale) / scale
     return rounded
 

@@ -11,6 +11,20 @@ FORMAT = 1
 
 Shape = Annotated[float, Meta(gt=0)]
 Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+UsualRank = Annotated[
+    Annotated[float, Meta(ge=0)] | None,
+    Meta(description="The place in the caller's order that the draws allow for; by default 0."),
+]
+UsualRelevance = Annotated[
+    Shape | None, Meta(description="The relevance that the draws allow for; by default 1.")
+]
+TasteFactors = Annotated[
+    tuple[Shape, ...],
+    Meta(description="A factor on the draws for each of the policy's `values`; none means 1."),
+]
+SpreadFactors = Annotated[
+    tuple[Shape, ...], Meta(description="Likewise, on the draws' deviation over their mean.")
+]
 
 
 class RankedArm(Struct, omit_defaults=True, gc=False):
@@ -36,6 +50,10 @@ class RankedArm(Struct, omit_defaults=True, gc=False):
         tuple[float, ...],
         Meta(description="Under linucb: the upper triangle of inverse(A), row by row."),
     ] = ()
+    usual_rank: UsualRank = None
+    usual_relevance: UsualRelevance = None
+    tastes: TasteFactors = ()
+    taste_spreads: SpreadFactors = ()
 
 
 class UnseenArm(Struct, frozen=True):
@@ -45,6 +63,10 @@ class UnseenArm(Struct, frozen=True):
     beta: Shape = 1.0
     draw_alpha: Shape = 1.0
     draw_beta: Shape = 1.0
+    usual_rank: UsualRank = None
+    usual_relevance: UsualRelevance = None
+    tastes: TasteFactors = ()
+    taste_spreads: SpreadFactors = ()
 
 
 class RankingMessage(Struct, kw_only=True):

@@ -32,6 +32,7 @@ class Personalization(NamedTuple):
     segment: Id | None
     context: Context | None
     scores: ArrayLike | None
+    relevance: Floats | None  # for each candidate, against their median
     history: list[str]
     shown: list[str]
 
@@ -58,13 +59,16 @@ class Offers:
         segment = None if viewer.segment is None else str(viewer.segment)
         if segment not in current.rows:
             segment = None
+        view, context = SegmentView(sampler, segment), viewer.context or {}
+        viewer_key = current.policy.viewer_key(view, context)
         # With the types, since equal values need not be the same id: True == 1.
-        key = (segment, offered, tuple(map(type, offered)), k)
+        key = (segment, offered, tuple(map(type, offered)), k, viewer_key)
         alike_for_all = (
             viewer.scores is None
             and self.recommender is None
             and self.list_policy is None
-            and not (viewer.context and current.policy.reads_context)
+            and viewer.relevance is None
+            and viewer_key is not None
         )
         try:
             if alike_for_all and (offer := sampler.offers.entries.get(key)):
@@ -76,8 +80,8 @@ class Offers:
         if not (slots := _slots(k, names)):
             return None
         multipliers = self._multipliers(viewer.scores, viewer.history, names, places, len(offered))
-        view = SegmentView(sampler, segment)
-        request = Request(view, names, slots, multipliers, viewer.context or {})
+        relevance = None if viewer.relevance is None else viewer.relevance[places]
+        request = Request(view, names, slots, multipliers, context, relevance)
         if self.list_policy is not None:
             return Offer(places, _listwise(self.list_policy, sampler, request, viewer))
         offer = Offer(places, current.policy.slates(request))

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from bandit_worker.arrays import Floats, Ints
 from bandit_worker.errors import BanditError
+from bandit_worker.events.advice import WIDEST_LOG_RELEVANCE
 
 LIST_POLICY_DRAWS = 500
 
@@ -39,6 +40,18 @@ def read_multipliers(values: ArrayLike, count: int, source: str) -> Floats:
         raise BanditError(f"{source} must be finite and not negative")
     # -0.0 has its highest bit set, and draws are sorted by their bits.
     return np.where(multipliers > 0, multipliers, 0.0)
+
+
+def read_relevance(values: ArrayLike, count: int) -> Floats:
+    """Against their median, so that a scale which differs from request to request does no harm."""
+    relevance = read_multipliers(values, count, "relevance")
+    if count == 0:
+        return relevance
+    if relevance.min() == 0:
+        raise BanditError("relevance must be above 0")
+    logs = np.log(relevance)
+    logs -= np.partition(logs, count // 2)[count // 2]
+    return np.exp(logs.clip(-WIDEST_LOG_RELEVANCE, WIDEST_LOG_RELEVANCE))  # type: ignore[no-any-return]
 
 
 def at_most_one(multipliers: Floats) -> Floats:

@@ -21,7 +21,7 @@ from bandit_worker.events.context import Context
 from bandit_worker.events.evidence import HOLDOUT_POLICY, PAUSED_POLICY
 from bandit_worker.serving.ids import Id, known_names, listed, optional_id, required_id, segment_id
 from bandit_worker.serving.offers import Offers, Personalization
-from bandit_worker.serving.personal import AffinityModel, SlotScorer
+from bandit_worker.serving.personal import AffinityModel, SlotScorer, read_relevance
 from bandit_worker.serving.ranking import ArmId, Ranking
 from bandit_worker.serving.sampler import Sampler
 from bandit_worker.serving.versions import Assembly, RankingVersion
@@ -94,28 +94,39 @@ class Ranker:
         session: Id | None = None,
         context: Context | None = None,
         scores: ArrayLike | None = None,
+        relevance: ArrayLike | None = None,
         history: Iterable[Id] = (),
         shown: Iterable[Id] = (),
     ) -> Ranking[ArmId]:
         """Up to `k` distinct candidates in the order to show them, each with its propensity."""
         experiment, user = _name(experiment), optional_id(user, "user")
         session = optional_id(session, "session")
-        viewer = _viewer(segment, context, scores, history, shown)
+        offered = _offered(candidates, k)
+        viewer = _viewer(segment, context, scores, relevance, history, shown, len(offered))
         sampler = self._samplers.get(experiment, self._blank)
         current = sampler.current
-        offered = _offered(candidates, k)
         policy = _own_order_policy(current, experiment, user)
         if user is None and not policy and current.holdout > self._random.random():
             policy = HOLDOUT_POLICY
-        arms: list[ArmId] = []
+        columns: list[int] = []
+        places: list[int] = []
         propensities: list[float] = []
         if offer := self._offers.make(sampler, offered, k, None if policy else viewer):
             columns, propensities = offer.slates.draw(self._random)
-            arms = [offered[offer.places[column]] for column in columns]
+            places = [offer.places[column] for column in columns]
         policy = policy or current.policy.name()
-        segment = viewer.segment
         return Ranking(
-            arms, propensities, experiment, policy, current.version, segment, user, session, context
+            [offered[place] for place in places],
+            propensities,
+            experiment,
+            policy,
+            current.version,
+            viewer.segment,
+            user,
+            session,
+            context,
+            _ranks=columns,
+            _relevances=None if viewer.relevance is None else viewer.relevance[places].tolist(),
         )
 
     def chances(
@@ -129,6 +140,7 @@ class Ranker:
         session: Id | None = None,
         context: Context | None = None,
         scores: ArrayLike | None = None,
+        relevance: ArrayLike | None = None,
         history: Iterable[Id] = (),
         shown: Iterable[Id] = (),
     ) -> Floats:
@@ -137,9 +149,9 @@ class Ranker:
         A blocked candidate, a repeat and a slot that cannot be filled all have zeros.
         """
         experiment, user = _name(experiment), optional_id(user, "user")
-        viewer = _viewer(segment, context, scores, history, shown)
-        sampler = self._samplers.get(experiment, self._blank)
         offered = _offered(candidates, k)
+        viewer = _viewer(segment, context, scores, relevance, history, shown, len(offered))
+        sampler = self._samplers.get(experiment, self._blank)
         own_order = _own_order_policy(sampler.current, experiment, user)
         chances = np.zeros((len(offered) if k is None else k, len(offered)))
         if offer := self._offers.make(sampler, offered, k, None if own_order else viewer):
@@ -205,12 +217,15 @@ def _viewer(
     segment: Id | None,
     context: Context | None,
     scores: ArrayLike | None,
+    relevance: ArrayLike | None,
     history: Iterable[Id],
     shown: Iterable[Id],
+    candidates: int,
 ) -> Personalization:
     """Reads the ids even where nothing will use them, so that a mistake shows at once."""
     past = known_names(history, "history"), known_names(shown, "shown")
-    return Personalization(segment_id(segment), context, scores, *past)
+    relative = None if relevance is None else read_relevance(relevance, candidates)
+    return Personalization(segment_id(segment), context, scores, relative, *past)
 
 
 def _offered(candidates: Iterable[ArmId], k: int | None) -> tuple[ArmId, ...]:

@@ -31,6 +31,8 @@ class Ranking(Generic[ArmId]):
     session: Id | None = None
     context: Context | None = None
     _impression_id: Id | None = field(default=None, repr=False, compare=False)
+    _ranks: list[int] | None = field(default=None, repr=False, compare=False)  # of `_drawn`
+    _relevances: list[float] | None = field(default=None, repr=False, compare=False)
     _drawn: list[ArmId] = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
@@ -66,6 +68,10 @@ class Ranking(Generic[ArmId]):
             "ts": _time(ts),
             "arms": [required_id(arm, "arms") for arm in self.arms],
             "propensities": self.propensities,
+            "candidate_ranks": self._of_shown(self._ranks),
+            "relevances": self._of_shown(
+                self._relevances and [_short(r) for r in self._relevances]
+            ),
             "policy": self.policy,
             "version": self.version,
             "segment": segment_id(self.segment),
@@ -86,6 +92,20 @@ class Ranking(Generic[ArmId]):
             "user": optional_id(self.user, "user"),
         }
         return {name: value for name, value in event.items() if value is not None}
+
+    def _of_shown(self, of_drawn: Sequence[float] | None) -> list[float | None] | None:
+        """It follows an edit of `arms`, and has None for an arm that the caller put in."""
+        if of_drawn is None:
+            return None
+        if list(self.arms) == self._drawn:
+            return list(of_drawn)
+        names = (str(required_id(arm, "arms")) for arm in self._drawn)
+        by_name = dict(zip(names, of_drawn, strict=True))
+        return [by_name.get(str(required_id(arm, "arms"))) for arm in self.arms]
+
+
+def _short(number: float) -> float:
+    return float(f"{number:.4g}")
 
 
 def _plain(value: object) -> Any:

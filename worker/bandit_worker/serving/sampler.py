@@ -2,15 +2,16 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from itertools import repeat
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from bandit_worker.arrays import Floats
-from bandit_worker.events.context import Context, features
+from bandit_worker.events.context import Context, category, features
 from bandit_worker.policies.arms import Arms
-from bandit_worker.policies.slates import SlateSource
+from bandit_worker.policies.slates import NORMAL_REACH, SlateSource
 from bandit_worker.serving.versions import UNSEEN_ROW, RankingVersion
 
 V = TypeVar("V")
@@ -61,6 +62,7 @@ class Sampler:
         self.rng = np.random.default_rng([self.seed, 1])
         self.offers: Memo[Offer] = Memo(OFFER_BYTES)
         self.draws: Memo[dict[str, bytes]] = Memo(DRAW_BYTES)
+        self.normals: dict[int, Floats] = {}  # by the pool's size
 
 
 @dataclass(frozen=True)
@@ -81,7 +83,8 @@ class SegmentView:
         return current.arms[np.fromiter(rows, np.intp, len(names))]
 
     def feature_values(self, context: Context) -> Floats:
-        values = features({name: value for name, value in context.items() if _is_usable(value)})
+        plain = {name: _plain(value) for name, value in context.items()}
+        values = features({name: value for name, value in plain.items() if _is_usable(value)})
         return np.array([values.get(name, 0.0) for name in self.sampler.current.features])
 
     def draws(self, names: Sequence[str]) -> Floats:
@@ -92,6 +95,22 @@ class SegmentView:
         except KeyError:
             joined = b"".join(map(self._draw_missing(names, size, drawn).__getitem__, names))
         return np.frombuffer(joined, np.float32).reshape(len(names), size)
+
+    def normal_draws(self, count: int) -> Floats:
+        size = pool_size(count)
+        if len(drawn := self.sampler.normals.get(size, ())) < count:
+            # From the seed, so that a longer table begins with the shorter one.
+            rng = np.random.default_rng([self.sampler.seed, 2, size])
+            drawn = rng.standard_normal((max(count, 2 * len(drawn)), size), np.float32)
+            self.sampler.normals[size] = drawn.clip(-NORMAL_REACH, NORMAL_REACH, out=drawn)
+        return drawn[:count]  # type: ignore[return-value]
+
+    def taste_columns(self, context: Context) -> tuple[int, ...]:
+        found = (
+            columns.get(category(_plain(context.get(feature))))
+            for feature, columns in self.sampler.current.taste_columns.items()
+        )
+        return tuple(column for column in found if column is not None)
 
     def uniform_draws(self, count: int) -> Floats:
         rng = np.random.default_rng(self.sampler.seed)
@@ -112,9 +131,14 @@ class SegmentView:
         return drawn
 
 
-def _is_usable(value: object) -> bool:
+def _plain(value: Any) -> Any:
+    """As the impression's JSON will have it."""
     if isinstance(value, np.generic):
-        value = value.item()
+        return value.item()
+    return float(value) if isinstance(value, Decimal) else value
+
+
+def _is_usable(value: object) -> bool:
     if isinstance(value, int | float):
         return abs(value) < _LARGEST_FEATURE
     return isinstance(value, str)

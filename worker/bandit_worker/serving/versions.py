@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from operator import attrgetter
 
 import msgspec
@@ -13,6 +14,7 @@ import numpy as np
 from bandit_worker.policies import Policy
 from bandit_worker.policies.arms import Arms, upper_triangle
 from bandit_worker.policies.random import Random
+from bandit_worker.policies.thompson import Thompson
 from bandit_worker.serving.messages import FORMAT, Heading, RankedArm, RankingMessage, UnseenArm
 
 log = logging.getLogger(__name__)
@@ -35,6 +37,9 @@ class RankingVersion:
     holdout: float = 0.0
     blocked: frozenset[str] = frozenset()
     features: Sequence[str] = ()
+    taste_columns: dict[str, dict[str | None, int]] = field(
+        default_factory=dict
+    )  # by feature, then value
 
     @classmethod
     def blank(cls) -> RankingVersion:
@@ -68,6 +73,7 @@ class RankingVersion:
             first.holdout,
             frozenset(name for message in messages for name in message.blocked),
             features,
+            _taste_columns(first.policy, len(first.unseen.tastes)),
         )
 
 
@@ -130,7 +136,9 @@ class _Draft:
     def add(self, message: RankingMessage) -> None:
         if message.part >= message.parts:
             raise ValueError(f"it is part {message.part} of {message.parts}")
-        part = _Part(msgspec.structs.replace(message, arms=[]), _columns(message.arms))
+        part = _Part(
+            msgspec.structs.replace(message, arms=[]), _columns(message.arms, message.unseen)
+        )
         parts = self._segments.setdefault(message.segment, {})
         parts[message.part] = part
         if len(parts) == message.parts and 0 in parts:
@@ -143,7 +151,15 @@ class _Draft:
         return [parts[number] for parts in self._segments.values() for number in sorted(parts)]
 
 
-def _columns(arms: Sequence[RankedArm]) -> Arms:
+def _taste_columns(policy: Policy, tastes: int) -> dict[str, dict[str | None, int]]:
+    columns: dict[str, dict[str | None, int]] = {}
+    values = policy.values if isinstance(policy, Thompson) else ()
+    for column, (feature, value) in zip(range(tastes), values, strict=True):
+        columns.setdefault(feature, {})[value] = column
+    return columns
+
+
+def _columns(arms: Sequence[RankedArm], unseen: UnseenArm) -> Arms:
     def column(name: str, kind: type) -> np.ndarray:
         return np.fromiter(map(attrgetter(name), arms), kind, len(arms))
 
@@ -151,6 +167,11 @@ def _columns(arms: Sequence[RankedArm]) -> Arms:
         if arms and arms[0].theta:
             return np.array(list(map(attrgetter(name), arms)))
         return np.empty((len(arms), 0))
+
+    def factors(name: str) -> np.ndarray:
+        neutral = (1.0,) * len(unseen.tastes)
+        rows = (row or neutral for row in map(attrgetter(name), arms)) if neutral else ()
+        return np.fromiter(chain.from_iterable(rows), np.float32).reshape(len(arms), len(neutral))
 
     return Arms(
         column("arm", object),
@@ -160,6 +181,10 @@ def _columns(arms: Sequence[RankedArm]) -> Arms:
         column("draw_beta", float),
         matrix("theta"),
         matrix("inverse"),
+        np.array([arm.usual_rank or 0.0 for arm in arms]),
+        np.array([arm.usual_relevance or 1.0 for arm in arms]),
+        factors("tastes"),
+        factors("taste_spreads"),
     )
 
 
@@ -172,4 +197,8 @@ def _unseen(belief: UnseenArm, features: int) -> Arms:
         draw_beta=np.array([belief.draw_beta]),
         theta=np.zeros((1, features)),
         inverse=upper_triangle(np.eye(features)[None]),
+        usual_rank=np.array([belief.usual_rank or 0.0]),
+        usual_relevance=np.array([belief.usual_relevance or 1.0]),
+        tastes=np.array([belief.tastes], np.float32),
+        taste_spreads=np.array([belief.taste_spreads], np.float32),
     )

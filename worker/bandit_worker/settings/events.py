@@ -9,7 +9,8 @@ from bandit_worker.settings.base import Section
 
 ImpressionField = Literal[
     "impression_id", "arms", "arm", "experiment", "ts", "positions", "position", "propensities",
-    "propensity", "segment", "user", "session", "context", "policy", "version",
+    "propensity", "candidate_ranks", "candidate_rank", "relevances", "relevance", "segment",
+    "user", "session", "context", "policy", "version",
 ]  # fmt: skip
 ClickField = Literal["impression_id", "arm", "position", "user", "experiment", "ts"]
 

@@ -35,8 +35,16 @@ class ExperimentSettings(Section):
     max_features: int = Field(default=32, ge=1, le=128)  # one arm's matrix must fit one message
 
     @property
-    def contextual(self) -> bool:
+    def is_linear(self) -> bool:
         return self.policy == "linucb"
+
+    @property
+    def is_default_policy(self) -> bool:
+        return self.policy == "thompson" and self.prior is None
+
+    @property
+    def reads_context(self) -> bool:
+        return self.is_linear or self.is_default_policy
 
     def under(self, own: dict[str, Any]) -> dict[str, Any]:
         """`own` over these defaults. A policy's parameters do not carry over to another policy."""

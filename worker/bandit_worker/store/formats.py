@@ -14,7 +14,8 @@ import sqlalchemy as sa
 from bandit_worker.errors import BanditError
 from bandit_worker.events.keys import pair_keys
 from bandit_worker.learning.model import SHARED
-from bandit_worker.packing import Fields, pack, unpack_fields
+from bandit_worker.packing import Fields, pack, unpack_fields, unreadable
+from bandit_worker.store.first_statistics import with_histories
 
 
 @dataclass(frozen=True)
@@ -40,8 +41,11 @@ class Format:
                 f"up to format {self.number}: upgrade bandit-worker"
             )
         fields = unpack_fields(row.data)
-        for upgrade in self.upgrades[row.format - 1 :]:
-            fields = upgrade(fields)
+        try:
+            for upgrade in self.upgrades[row.format - 1 :]:
+                fields = upgrade(fields)
+        except KeyError as field:
+            raise unreadable(f"{self.name} lacks the field {field}") from None
         return pack(fields)
 
 
@@ -75,12 +79,26 @@ def _with_slates(fields: Fields) -> Fields:
     return fields | {name: _as_slates(fields.get(name, {})) for name in ("shown", "clicked")}
 
 
-TRIALS = Format("trials", [_without_users, _as_keyed_slates])
+def _without_advice(slates: Fields) -> Fields:
+    none = np.zeros(len(slates.get("position", ())), np.uint16)
+    viewer = np.zeros(len(slates.get("size", ())), np.uint32)
+    return slates | {"viewer": viewer, "rank": none, "relevance": none}
+
+
+def _entry_without_advice(fields: Fields) -> Fields:
+    return fields | {name: _without_advice(fields[name]) for name in ("shown", "clicked")}
+
+
+def _mail_without_advice(fields: Fields) -> Fields:
+    return fields | {"impressions": list(map(_without_advice, fields["impressions"]))}
+
+
+TRIALS = Format("trials", [_without_users, _as_keyed_slates, _without_advice])
 CREDITS = Format("credits", [_of_no_experiment_and_no_click])
-JOURNAL = Format("journal", [_with_watermark_and_lead, _with_slates])
+JOURNAL = Format("journal", [_with_watermark_and_lead, _with_slates, _entry_without_advice])
 CLOCKS = Format("clocks", [_with_watermark_and_lead])
-STATISTICS = Format("statistics")
-MAIL = Format("mail")
+STATISTICS = Format("statistics", [with_histories])
+MAIL = Format("mail", [_mail_without_advice])
 WAITING = Format("waiting")
 
 

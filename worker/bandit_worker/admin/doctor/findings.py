@@ -77,10 +77,20 @@ def describe_experiments(sample: TopicSample[Impressions], settings: Settings) -
     names, arms = trials.experiment.names, trials.arm.codes
     largest = sorted(groups(trials.experiment.codes), key=lambda group: -len(group[1]))
     finding = Finding("ok", f"{len(largest):,} in the sample")
+    given = {
+        "user": trials.viewer > 0,
+        "context": ~trials.context.equals(""),
+        "candidate_rank": trials.rank > 0,
+        "relevance": trials.relevance > 0,
+    }
     for code, rows in largest[:_NAMED_EXPERIMENTS]:
         count = len(np.unique(arms[rows]))
-        finding.details.append(f"{names[code]} (arms: {count:,}, shown: {len(rows):,})")
-        finding.figures[names[code]] = {"arms": count, "shown": len(rows)}
+        shares = {field: float(has[rows].mean()) for field, has in given.items()}
+        shares = {field: share for field, share in shares.items() if share}
+        notes = [f"arms: {count:,}", f"shown: {len(rows):,}"]
+        notes += [f"with {field}: {share:.0%}" for field, share in shares.items()]
+        finding.details.append(f"{names[code]} ({', '.join(notes)})")
+        finding.figures[names[code]] = {"arms": count, "shown": len(rows)} | shares
     for name in sorted(settings.experiments.keys() - {names[code] for code, _ in largest}):
         finding.status = "warning"
         finding.details.append(f"the settings name experiment {name}, which is not in the sample")

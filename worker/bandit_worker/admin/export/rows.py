@@ -10,11 +10,13 @@ import polars as pl
 from bandit_worker.events.batch import EventBatch, spelled
 from bandit_worker.events.columns import Impressions, KeyedSlates
 from bandit_worker.events.decoder import Decoder
+from bandit_worker.events.fields import LISTED
 from bandit_worker.events.keys import hash_labels, trial_keys
 from bandit_worker.events.messages import DEFAULT_EXPERIMENT
 from bandit_worker.events.records import Records
 
 _TEXT_FIELDS = ("impression_id", "segment", "user", "session", "policy", "version")
+_NUMBER_FIELDS = ("propensities", "candidate_ranks", "relevances")
 _TRIAL = ["key", "ts"]  # a key may count again, once its first trial is forgotten
 _LISTING = ["key", "partition", "offset"]  # a trial in one message
 _FEWEST_WORTH_RELEASING = 20_000
@@ -84,10 +86,10 @@ def _identities(trials: KeyedSlates) -> pl.DataFrame:
 
 def _details(batch: EventBatch) -> pl.DataFrame:
     """One row for each listed item of each event."""
-    columns, sizes, stated = batch.columns, *map(batch.parsed.sizes, ("arms", "propensities"))
-    event = np.repeat(np.arange(len(batch)), sizes)
-    propensity, usable = np.full(len(event), np.nan), stated == sizes
-    propensity[usable[event]] = batch.parsed.items("propensities")[usable.repeat(stated)]
+    columns, event = batch.columns, np.repeat(np.arange(len(batch)), batch.parsed.sizes("arms"))
+    numbers = {
+        LISTED[name]: pl.Series(batch.numbers(name), nan_to_null=True) for name in _NUMBER_FIELDS
+    }
     key = trial_keys(
         hash_labels(spelled(columns["impression_id"]))[event],
         hash_labels(batch.arms()),
@@ -98,7 +100,7 @@ def _details(batch: EventBatch) -> pl.DataFrame:
     context = pl.Series(contexts, dtype=pl.Binary).cast(pl.String)
     origin = dict(zip(("partition", "offset"), batch.origin(), strict=True))
     return pl.DataFrame({**texts, "context": context, **origin})[event].with_columns(
-        key=key, propensity=pl.Series(propensity, nan_to_null=True)
+        key=key, **numbers
     )
 
 

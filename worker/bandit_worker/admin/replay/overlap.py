@@ -11,7 +11,7 @@ from bandit_worker.errors import BanditError
 from bandit_worker.store.replays import Replay
 
 
-class History:
+class ReplayHistory:
     """What has been counted of one experiment, to which this run's files are added one by one."""
 
     def __init__(

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 import sqlalchemy as sa
 
-from bandit_worker.admin.replay.overlap import History
+from bandit_worker.admin.replay.overlap import ReplayHistory
 from bandit_worker.admin.replay.rows import Log, LoggedTrials, logged_trials
 from bandit_worker.arrays import groups
 from bandit_worker.clock import CLOCK_SKEW_US, FAR_AHEAD_US, now_us
@@ -45,13 +45,16 @@ class Replayed:
 
 
 def read_logs(paths: Sequence[Path], renames: Mapping[str, str], settings: Settings) -> list[Log]:
-    def uses_context(experiment: str) -> bool:
-        return settings.experiment(experiment).contextual
-
     frames = []
     latest_us = now_us() + CLOCK_SKEW_US
     for path in paths:
-        frame = read_log(path, renames, settings.limits, uses_context=uses_context)
+        frame = read_log(
+            path,
+            renames,
+            settings.limits,
+            uses_context=lambda name: settings.experiment(name).reads_context,
+            needs_context=lambda name: settings.experiment(name).is_linear,
+        )
         if "ts" in frame and len(frame) and frame["ts"].cast(int).to_numpy().min() > latest_us:
             raise BanditError(f"{path}: every `ts` is in the future. One without a zone is UTC")
         frames.append(frame)
@@ -99,13 +102,15 @@ def _claim_new_rows(
     connection: sa.Connection, logs: Sequence[Log], distinct: bool
 ) -> list[LoggedTrials]:
     earlier = read_replays(connection)
-    histories: dict[str, History] = {}
+    histories: dict[str, ReplayHistory] = {}
     for log in logs:
         for code, rows in groups(log.trials.experiment.codes):
             name = log.trials.experiment.names[code]
             if name not in histories:
                 own = [replay for replay in earlier if replay.experiment == name]
-                histories[name] = History(name, own, streamed_span(connection, name), distinct)
+                histories[name] = ReplayHistory(
+                    name, own, streamed_span(connection, name), distinct
+                )
             histories[name].add(Log(log.path, log.trials[rows].trimmed()))
     for history in histories.values():
         for replay in history.added:

@@ -9,10 +9,12 @@ from xxhash import xxh3_64_intdigest
 
 from bandit_worker.arrays import Hashes, Ints, Mask
 from bandit_worker.clock import CLOCK_SKEW_US
+from bandit_worker.events.advice import rank_codes, relevance_codes
 from bandit_worker.events.columns import NO_POSITION, Clicks, Impressions
-from bandit_worker.events.evidence import cohorts
+from bandit_worker.events.evidence import cohorts, viewers
 from bandit_worker.events.keys import hash_labels, pair_keys, shards_of
 from bandit_worker.files.labels import labels_of
+from bandit_worker.logs.trials import numbers_of
 from bandit_worker.settings import Settings
 
 
@@ -52,7 +54,7 @@ def logged_trials(
     log: pl.DataFrame, position: Ints, settings: Settings, first_row: int, now_us: int
 ) -> LoggedTrials:
     """`first_row` numbers rows across files, since a row without an id is an impression itself."""
-    contextual = [e for e in log["experiment"].unique() if settings.experiment(e).contextual]
+    contextual = [e for e in log["experiment"].unique() if settings.experiment(e).reads_context]
     log = log.with_columns(
         pl.lit(None, pl.String).alias(name)
         for name in ("impression_id", "segment", "user", "context", "policy")
@@ -79,6 +81,9 @@ def logged_trials(
         position=position,
         ts_us=ts_us,
         cohort=cohorts(np.where(user != 0, user, impression), labels_of(log["policy"])),
+        viewer=viewers(user),
+        rank=rank_codes(numbers_of(log, "candidate_rank")),
+        relevance=relevance_codes(numbers_of(log, "relevance")),
         impression=impression,
         partition=np.zeros(len(log), np.uint16),
         user=np.zeros(len(log), np.uint64),

@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 
 _USUAL_POLICIES = ["thompson", "thompson:prior=[1,1]", "epsilon-greedy", "ucb1"]
 _SCENARIO_HELP = (
-    "A TOML file, or one of headlines, catalogue, news, slow-clicks, segments, drift and "
-    "contextual."
+    "A TOML file, or one of headlines, catalogue, news, slow-clicks, segments, drift, "
+    "contextual, stories and recommended."
 )
 _POLICY_HELP = (
     "Once for each policy. Settings may follow a colon, as in epsilon-greedy:epsilon=0.2. "

@@ -41,6 +41,15 @@ class Rates(Table):
         # Corrected trials can be fewer than their clicks.
         return Rates(self.alpha + clicks, self.beta + np.maximum(trials - clicks, 0))
 
+    def times(self, factor: Floats) -> Rates:
+        """The same beliefs about rates that are that many times as high."""
+        return Rates.around(self.mean * factor, self.strength / factor)
+
+    def blurred(self, variance: Floats) -> Rates:
+        """With this much more variance in the rate's logarithm."""
+        mean = self.mean
+        return Rates.around(mean, self.strength / (1 + variance * self.alpha / (1 - mean + 1e-3)))
+
     def draw(self, rng: np.random.Generator, draws: int) -> Floats:
         return rng.beta(self.alpha, self.beta, (draws, len(self)))
 

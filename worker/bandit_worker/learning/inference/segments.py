@@ -11,17 +11,17 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import gammaln
 
-from bandit_worker.arrays import Floats, Ints, Table, distinct
+from bandit_worker.arrays import Floats, Ints, Mask, Table, distinct, run_starts, sum_by
 from bandit_worker.learning.inference.exploration import Outlook
 from bandit_worker.learning.inference.prior import chances
 from bandit_worker.learning.inference.rates import Rates
 from bandit_worker.learning.state.cells import Places
-from bandit_worker.learning.state.tally import sum_by
 
 _TASTE_SPREADS = np.array([0.02, 0.07, 0.12, 0.2, 0.3, 0.45, 0.7, 1.1, 2.0])
-_TASTE_PRIOR = np.log([4, 2, 2, 2, 2, 1, 1, 0.5, 0.25])
+SEGMENT_ODDS = np.array([4, 2, 2, 2, 2, 1, 1, 0.5, 0.25])  # of each, before any count
+_ROUNDS = 4
 _PAIRS_FITTED = 2000
-_LEVEL_CLICKS = 10.0  # what the belief that a segment clicks as much as the others is worth
+_LEVEL_CLICKS = 3.0  # what the belief that a segment clicks as much as the others is worth
 
 
 @dataclass(frozen=True)
@@ -36,8 +36,7 @@ class Pairs(Table):
 
     @classmethod
     def of(cls, places: Places, trials: Floats, clicks: Floats, pending: Floats) -> Pairs:
-        changes = (np.diff(places.segment) != 0) | (np.diff(places.arm) != 0)
-        starts = np.flatnonzero(np.append(len(places) > 0, changes))
+        starts = np.flatnonzero(_pair_starts(places))
         counts = (np.add.reduceat(column, starts) for column in (trials, clicks, pending))
         return cls(places.segment[starts], places.arm[starts], *counts)
 
@@ -59,15 +58,24 @@ class Tastes:
     variance: float  # of tastes
 
     @classmethod
-    def fit(cls, pairs: Pairs, prior: Rates) -> Tastes:
-        level = _levels(pairs, prior)
-        return cls(pairs, level, _taste_variance(pairs, level, prior))
+    def fit(cls, pairs: Pairs, prior: Rates, spread_odds: Floats = SEGMENT_ODDS) -> Tastes:
+        chance = chances(_spread_evidence(pairs, prior) + np.log(spread_odds))
+        variance, segment = float(chance @ _TASTE_SPREADS**2), pairs.segment + 1
+        level, _, _ = _two_way(segment, pairs.arm, pairs.trials, pairs.clicks, prior, variance)
+        return cls(pairs, level[segment], variance)
 
     def rates(self, prior: Rates) -> Rates:
         """For each pair, as if its segment clicked as much as all viewers do."""
         trials, clicks = self.pairs.trials * self.level, self.pairs.clicks
         mean, shape = _from_the_others(self.pairs.arm, trials, clicks, prior, self.variance)
         return Rates.around(mean, shape / mean).after(trials, clicks)
+
+    def factors(self, prior: Rates) -> Floats:
+        """Each pair's rate over its arm's, so that they average 1 over the arm's trials."""
+        pairs, rate = self.pairs, self.rates(prior).mean * self.level
+        trials = pairs.trials + 1e-9
+        mean = sum_by(pairs.arm, trials * rate, len(prior))[pairs.arm]
+        return rate * np.bincount(pairs.arm, trials)[pairs.arm] / mean
 
     def outlook(self, rates: Rates, overall: Outlook) -> Outlook:
         """For each pair. Other segments' trials count only for the doubt that they share."""
@@ -80,15 +88,30 @@ class Tastes:
         return Outlook(pending, overall.batch * reach, overall.horizon * reach)
 
 
-def _levels(pairs: Pairs, prior: Rates) -> Floats:
-    segment, level = pairs.segment + 1, np.ones(len(pairs))
-    clicks = np.bincount(segment, pairs.clicks) + _LEVEL_CLICKS
-    arm_clicks = sum_by(pairs.arm, pairs.clicks, len(prior))
-    for _ in range(3):
-        mean = prior.after(sum_by(pairs.arm, pairs.trials * level, len(prior)), arm_clicks).mean
-        expected = np.bincount(segment, pairs.trials * mean[pairs.arm]) + _LEVEL_CLICKS
-        level = (clicks / expected)[segment]
-    return level
+def pair_of_cells(places: Places) -> Ints:
+    """Each cell's row in `Pairs.of`."""
+    return np.cumsum(_pair_starts(places)) - 1
+
+
+def _pair_starts(places: Places) -> Mask:
+    return run_starts(places.segment) | run_starts(places.arm)
+
+
+def _two_way(
+    segment: Ints, arm: Ints, trials: Floats, clicks: Floats, prior: Rates, variance: Floats | float
+) -> tuple[Floats, Floats, Floats]:
+    """Each segment's level and each arm's rate, and how far each pair's counts speak for those.
+
+    However large a pair is, it shows only one taste. Or the leading arm's would pass for levels.
+    """
+    level, rate = np.ones(segment.max() + 1), prior.mean
+    for _ in range(_ROUNDS):
+        vote = 1 / (1 + variance * trials * level[segment] * rate[arm])
+        own = (sum_by(arm, vote * count, len(prior)) for count in (trials * level[segment], clicks))
+        rate = prior.after(*own).mean
+        expected = np.bincount(segment, vote * trials * rate[arm]) + _LEVEL_CLICKS
+        level = (np.bincount(segment, vote * clicks) + _LEVEL_CLICKS) / expected
+    return level, rate, vote
 
 
 def _from_the_others(
@@ -106,26 +129,36 @@ def _from_the_others(
     return alpha / strength, 1 / (1 / alpha + variance * (1 + 1 / alpha))
 
 
-def _taste_variance(pairs: Pairs, level: Floats, prior: Rates) -> float:
-    """Weighs each spread by how well it predicts every pair's clicks from the other segments."""
-    tried = pairs.trials > 0
-    shared = tried & (np.bincount(pairs.arm, tried)[pairs.arm] > 1)
-    if not shared.any():
-        return 0.0
-    arms, arm = distinct(pairs.arm[shared])
-    every = -(-len(arm) // _PAIRS_FITTED)
-    sample = arm % every == 0
-    arm, prior = arm[sample] // every, prior[arms[::every]]
-    trials, clicks = (pairs.trials * level)[shared][sample], pairs.clicks[shared][sample]
-    fit = []
-    for spread in _TASTE_SPREADS:
-        mean, shape = _from_the_others(arm, trials, clicks, prior, spread**2)
-        scale = mean / shape
-        negative_binomial = (
-            gammaln(shape + clicks)
-            - gammaln(shape)
-            + clicks * np.log(scale)
-            - (shape + clicks) * np.log1p(trials * scale)
-        )
-        fit.append(negative_binomial.sum())
-    return float(chances(np.array(fit) + _TASTE_PRIOR) @ _TASTE_SPREADS**2)
+def _spread_evidence(pairs: Pairs, prior: Rates) -> Floats:
+    """The log likelihood of each spread, with levels and arms integrated out after Laplace."""
+    tried = pairs.trials > 1e-6
+    pairs = pairs[tried & (np.bincount(pairs.arm, tried)[pairs.arm] > 1)]
+    if len(pairs) == 0:
+        return np.zeros(len(_TASTE_SPREADS))
+    (arms, arm), every = distinct(pairs.arm), -(-len(pairs) // _PAIRS_FITTED)
+    pairs, arm, arms = pairs[arm % every == 0], arm[arm % every == 0] // every, arms[::every]
+    segments, segment = distinct(pairs.segment + 1)
+
+    # All spreads are fitted at once, each on a copy of its own.
+    copies = len(_TASTE_SPREADS)
+    copy = np.arange(copies)[:, None]
+    segment, arm = (segment + copy * len(segments)).ravel(), (arm + copy * len(arms)).ravel()
+    trials, clicks = np.tile(pairs.trials, copies), np.tile(pairs.clicks, copies)
+    prior, variance = prior[np.tile(arms, copies)], _TASTE_SPREADS.repeat(len(pairs)) ** 2
+    level, rate, vote = _two_way(segment, arm, trials, clicks, prior, variance)
+
+    expected, shape = trials * level[segment] * rate[arm], 1 / variance
+    negative_binomial = (
+        gammaln(shape + clicks)
+        - gammaln(shape)
+        + clicks * np.log(expected * variance)
+        - (shape + clicks) * np.log1p(expected * variance)
+    )
+    terms = [negative_binomial]
+    for factor, worth, own in (
+        (level, _LEVEL_CLICKS, segment),
+        (rate / prior.mean, prior.alpha, arm),
+    ):
+        precision = worth + np.bincount(own, vote * expected)
+        terms.append(worth * (np.log(factor) - factor) - np.log(precision) / 2)
+    return np.sum([term.reshape(copies, -1).sum(axis=1) for term in terms], axis=0)  # type: ignore[no-any-return]

@@ -2,29 +2,41 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from scipy.special import betaincinv
 
-from bandit_worker.arrays import Floats, distinct
+from bandit_worker.arrays import Floats, Ints, Mask, distinct
 from bandit_worker.learning.inference.estimates import Estimates
 from bandit_worker.learning.state.cells import SLOT_STARTS
+from bandit_worker.learning.state.keys import padded
 
 _DRAWS = 2000
 _CONTENDERS = 1000
+_TRIALS_TO_BE_MISSED = 200  # of other arms, after which an arm's absence says something
 
 
 @dataclass(frozen=True)
 class ArmReport:
-    """impressions x fading x delay x position = effective_trials, which update the prior."""
+    """impressions x the factors from `users` to `change` = effective_trials.
+
+    Those and the effective clicks update the prior.
+    """
 
     arm: str
     retired: bool
+    on_offer: bool  # as far as the impressions can tell
     impressions: int
     clicks: int
+    users: float
     fading: float
     delay: float
     position: float
+    level: float
+    ageing: float
+    advice: float
+    change: float
     effective_trials: float
     effective_clicks: float
     prior_mean: float
@@ -33,12 +45,15 @@ class ArmReport:
     mean: float
     low: float  # the 95% interval
     high: float
-    chance_best: float  # among the arms that are neither retired nor blocked
+    chance_best: float  # among the arms on offer that are not blocked
+    tastes: dict[str, dict[str, float]]  # by feature and value: its rate there, over its mean
 
 
 @dataclass(frozen=True)
 class Report:
     position_weights: dict[int, float]
+    order_weight: float | None  # None where no impression has told the caller's order
+    relevance_weight: float | None
     arms: list[ArmReport]  # live ones first, each kind by falling mean
 
     def arm(self, name: str) -> ArmReport | None:
@@ -46,20 +61,17 @@ class Report:
 
 
 def explain(estimates: Estimates, blocked: Collection[str], rng: np.random.Generator) -> Report:
-    rates, names = estimates.rates, estimates.names
+    rates, names = estimates.rates.blurred(estimates.doubt), estimates.names
     retired = np.ones(estimates.size, bool)
     retired[estimates.live] = False
-    shown = 1.0 * estimates.impressions
-    faded = arrived = shown
-    if not estimates.is_textbook:
-        faded, arrived = map(estimates.by_arm, (estimates.cell_faded, estimates.cell_arrived))
+    on_offer = ~retired & ~_is_withdrawn(estimates)
+    rivals = [row for row in np.flatnonzero(on_offer).tolist() if names[row] not in blocked]
     columns = {
         "retired": retired,
+        "on_offer": on_offer,
         "impressions": estimates.impressions,
         "clicks": estimates.exact_clicks,
-        "fading": _ratio(faded, shown),
-        "delay": _ratio(arrived, faded),
-        "position": _ratio(estimates.trials, arrived),
+        **_factors(estimates),
         "effective_trials": estimates.trials,
         "effective_clicks": estimates.clicks,
         "prior_mean": estimates.prior.mean,
@@ -67,33 +79,96 @@ def explain(estimates: Estimates, blocked: Collection[str], rng: np.random.Gener
         "mean": rates.mean,
         "low": betaincinv(rates.alpha, rates.beta, 0.025),
         "high": betaincinv(rates.alpha, rates.beta, 0.975),
-        "chance_best": _chance_best(estimates, blocked, rng),
+        "chance_best": _chance_best(estimates, np.array(rivals, int), rng),
     }
-    order = np.lexsort((-rates.mean[:-1], retired[:-1]))
+    order, tastes = np.lexsort((-rates.mean[:-1], retired[:-1])), _tastes(estimates)
     rows = zip(*(column[order].tolist() for column in columns.values()), strict=True)
     arms = [
         ArmReport(
             arm=names[row],
             prior_given=names[row] in estimates.priors,
+            tastes=tastes.get(row, {}),
             **dict(zip(columns, values, strict=True)),
         )
         for row, values in zip(order.tolist(), rows, strict=True)
     ]
     slots, _ = distinct(estimates.places.slot)
     weights = zip(SLOT_STARTS[slots].tolist(), estimates.slot_weights[slots].tolist(), strict=True)
-    return Report(dict(weights), arms)
+    place, relevance = estimates.corrections.effects.advice_weights.tolist()
+    has_relevance = estimates.statistics.typical_relevance is not None
+    return Report(dict(weights), -place or None, relevance if has_relevance else None, arms)
 
 
-def _ratio(after: Floats, before: Floats) -> Floats:
-    return np.divide(after, before, out=np.ones(len(after)), where=before > 0)
+def _factors(estimates: Estimates) -> dict[str, Floats]:
+    """Each is an arm's trials after one more correction, over those before it."""
+    corrections, size = estimates.corrections, estimates.size
+    rows, effects = corrections.rows, corrections.effects
+
+    def total(trials: Floats) -> Floats:
+        return padded(corrections.by_arm(trials), size)
+
+    arrived = corrections.counted(corrections.faded * corrections.arrived)
+    seen = corrections.slot_weights[rows.slot]
+    levelled = rows.trials * seen * corrections.level[rows.period]
+    stages = {
+        "users": padded(estimates.statistics.weighed_impressions, size),
+        "fading": total(corrections.counted(corrections.faded)),
+        "delay": total(arrived),
+        "position": total(arrived * seen),
+        "level": total(levelled),
+        "ageing": total(
+            levelled * np.exp(effects.ageing(rows.ages()) - estimates.ageing[rows.arm])
+        ),
+        "advice": total(corrections.trials) / estimates.factor,
+        "change": estimates.trials,
+    }
+    if estimates.is_textbook:
+        return dict.fromkeys(stages, np.ones(size))
+    totals = pairwise([1.0 * estimates.impressions, *stages.values()])
+    return {
+        name: np.divide(after, before, out=np.ones(size), where=before > 0)
+        for name, (before, after) in zip(stages, totals, strict=True)
+    }
 
 
-def _chance_best(
-    estimates: Estimates, blocked: Collection[str], rng: np.random.Generator
-) -> Floats:
-    rows = np.array([row for row in estimates.live if estimates.names[row] not in blocked], int)
-    rows = rows[estimates.rates[rows].contenders(_CONTENDERS)]
+def _tastes(estimates: Estimates) -> dict[int, dict[str, dict[str, float]]]:
+    return {
+        row: {
+            feature.name: dict(
+                zip(feature.values, feature.factors[place, 1:].tolist(), strict=True)
+            )
+            for feature in estimates.features
+        }
+        for place, row in enumerate(estimates.corrections.busiest.tolist())
+    }
+
+
+def _is_withdrawn(estimates: Estimates) -> Mask:
+    """Impressions do not list the candidates, and a policy leaves out the arms that it finds poor.
+
+    So an arm that has gone unshown is still on offer, unless it is better than the one that is
+    shown most, or a new arm has come since and may have taken its place.
+    """
+    statistics, corrections = estimates.statistics, estimates.corrections
+    if len(statistics.arms) == 0:
+        return np.zeros(estimates.size, bool)
+    buckets, shown_us = corrections.sums.buckets, statistics.arms.last_shown_us
+    newest_first = np.argsort(-buckets.mean_us)
+    enough = np.cumsum(buckets.trials[newest_first]).searchsorted(_TRIALS_TO_BE_MISSED)
+    lately_us = min(
+        int(buckets.start_us[newest_first].take(enough, mode="clip")),
+        min(statistics.last_shown_us, estimates.now.watermark_us) - estimates.now.window_us,
+    )
+    lately = corrections.by_arm(corrections.counted(1.0 * (buckets.end_us > lately_us)))
+    mean = estimates.rates.mean[: len(shown_us)]
+    is_missed = (mean > mean[lately.argmax()]) | (shown_us < statistics.first_shown_us.max())
+    return padded(is_missed & (shown_us < lately_us), estimates.size)
+
+
+def _chance_best(estimates: Estimates, rows: Ints, rng: np.random.Generator) -> Floats:
+    rates = estimates.rates.blurred(estimates.own_doubt)
+    rows = rows[rates[rows].contenders(_CONTENDERS)]
     if len(rows) == 0:
         return np.zeros(estimates.size)
-    winners = rows[estimates.rates[rows].draw(rng, _DRAWS).argmax(axis=1)]
+    winners = rows[rates[rows].draw(rng, _DRAWS).argmax(axis=1)]
     return np.bincount(winners, minlength=estimates.size) / _DRAWS

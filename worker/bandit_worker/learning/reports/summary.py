@@ -39,7 +39,12 @@ def summarize(
     experiment: str, estimates: Estimates, top_arms: int, rng: np.random.Generator
 ) -> Summary:
     statistics, cells = estimates.statistics, estimates.statistics.cells
-    trials, ctr = _recent(estimates)
+    corrections = estimates.corrections
+    buckets = corrections.sums.buckets
+    recency = estimates.now.recency(buckets.mean_us) * ~buckets.settled
+    trials = corrections.by_cell(corrections.counted(recency))
+    if not trials.any():
+        trials = corrections.by_cell(corrections.counted(corrections.faded))
     total = max(float(trials.sum()), 1e-300)
     share = estimates.by_arm(trials) / total
     on_offer = np.flatnonzero(share)
@@ -49,7 +54,7 @@ def summarize(
     return Summary(
         experiment=experiment,
         live_arms=len(estimates.live),
-        ctr=ctr,
+        ctr=_recent_ctr(estimates, recency),
         estimated_regret=statistics.regret + uncharged,
         estimated_regret_per_trial=expected_regret(estimates, trials, on_offer, rng) / total,
         top_arm_share=float(share.max()),
@@ -61,17 +66,16 @@ def summarize(
     )
 
 
-def _recent(estimates: Estimates) -> tuple[Floats, float]:
-    """Recent trials in each cell, and their click rate."""
-    cells, now = estimates.statistics.cells, estimates.now
-    size = len(cells)
-    trials = cells.in_order(cells.trials.young_total(size, now.recency))
-    arrived = cells.trials.young_total(size, lambda ts: now.recency(ts) * estimates.arrived(ts))
-    clicks = cells.clicks.young_total(size, lambda ts: now.recency(ts) * reached(ts, now))
+def _recent_ctr(estimates: Estimates, recency: Floats) -> float:
+    """Of plain counts, in which a heavy user weighs as much as any other."""
+    corrections = estimates.corrections
+    buckets = corrections.sums.buckets
+    counts = np.array(
+        [buckets.trials * corrections.arrived, buckets.clicks * reached(buckets, estimates.now)]
+    )
+    (arrived, clicks), (all_trials, all_clicks) = counts @ recency, counts @ corrections.faded
     # The window ends at a click, so on sparse traffic it alone would be both noisy and too high.
-    all_trials, all_clicks = estimates.cell_arrived.sum(), estimates.cell_clicks.sum()
-    worth = max(clicks.sum(), arrived.sum() * all_clicks / max(all_trials, 1e-300))
+    worth = max(clicks, arrived * all_clicks / max(all_trials, 1e-300))
     lent = min(max(_STEADYING_CLICKS - worth, 0) / max(all_clicks, 1e-300), 1.0)
-    weight = arrived.sum() + lent * all_trials
-    ctr = min(float((clicks.sum() + lent * all_clicks) / weight), 1.0) if weight else 0.0
-    return trials if trials.any() else estimates.cell_faded, ctr
+    weight = arrived + lent * all_trials
+    return min(float((clicks + lent * all_clicks) / weight), 1.0) if weight else 0.0

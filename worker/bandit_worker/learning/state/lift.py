@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import ndtri, stdtrit
 
 from bandit_worker.arrays import Floats, Ints, distinct
 from bandit_worker.clock import SECOND_US
@@ -13,11 +13,16 @@ from bandit_worker.learning.state.clocks import Present
 _SHAPE = (2, 2, VIEWER_GROUPS)  # trials or clicks, ranked or held out, group of viewers
 _TRIALS, _CLICKS = 0, 1
 _SHORTEST_PERIOD_US = 300 * SECOND_US
+_MISS_CHANCE = 0.05
+_LIKELY_LIFT = 0.15  # the interval is tightest where it can just tell a lift of about this size
 
 
 @dataclass(frozen=True)
 class Lift:
-    """0.1 means a tenth more clicks a trial than in the holdout. The interval is 95%."""
+    """0.1 means a tenth more clicks a trial than in the holdout.
+
+    The interval is a 95% confidence sequence: it holds at all times at once, however often read.
+    """
 
     estimate: float
     low: float
@@ -53,7 +58,7 @@ class Cohorts:
         # The variance of each log rate, with groups of viewers as the independent units.
         residuals = (clicks - ctr[:, None] * trials) / clicks.sum(axis=1, keepdims=True)
         variance = (residuals**2).sum(axis=1) * groups / (groups - 1)
-        margin = np.exp(stdtrit(groups.min() - 1, 0.975) * np.sqrt(variance.sum()))
+        margin = np.exp(min(_half_width(float(variance.sum()), int(groups.min())), 100))
         ratio = ctr[0] / ctr[1]
         return Lift(*map(float, (ratio - 1, ratio / margin - 1, ratio * margin - 1)))
 
@@ -68,6 +73,13 @@ class Cohorts:
         for number, row in zip(periods.tolist(), counts.reshape(-1, cohorts), strict=True):
             total = self.open.setdefault((first + number) * period_us, np.zeros(_SHAPE))
             total[kind] += row[:PAUSED_COHORT].reshape(2, VIEWER_GROUPS)
+
+
+def _half_width(variance: float, groups: int) -> float:
+    """Robbins's (1970) normal mixture, widened as Student's t is for an estimated variance."""
+    ratio = _LIKELY_LIFT**2 / max(variance, 1e-300)
+    deviations = np.sqrt((1 + 1 / ratio) * (np.log1p(ratio) - 2 * np.log(_MISS_CHANCE)))
+    return float(deviations * np.sqrt(variance) * stdtrit(groups - 1, 0.995) / ndtri(0.995))
 
 
 def _balanced(period: Floats) -> Floats:

@@ -36,6 +36,10 @@ class Pace:
         """A list fills a position at most once, and nearly every list fills the busiest one."""
         return int(np.ceil(per_position(self.slot_trials).max()))
 
+    @property
+    def list_length(self) -> float:
+        return float(self.slot_trials.sum() / max(self.decisions, 1))
+
     def enrol(self, arms: int) -> None:
         self.debut = padded(self.debut, arms, self.decisions)
 

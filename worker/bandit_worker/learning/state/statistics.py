@@ -2,24 +2,50 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from bandit_worker.arrays import Ints, Mask
-from bandit_worker.clock import LONG_AGO_US
+from bandit_worker.arrays import Floats, Ints, Mask
+from bandit_worker.clock import FAR_AHEAD_US, LONG_AGO_US, SECOND_US
+from bandit_worker.events.advice import log_places, log_relevances
 from bandit_worker.events.evidence import Evidence, Trials
-from bandit_worker.learning.state.cells import NO_SEGMENT, Cells, Places, slot_of
+from bandit_worker.learning.state import contexts
+from bandit_worker.learning.state.buckets import Buckets
+from bandit_worker.learning.state.cells import (
+    BY_EXPOSURE,
+    NO_SEGMENT,
+    Cells,
+    LogAdvice,
+    Places,
+    slot_of,
+)
 from bandit_worker.learning.state.clocks import Present
-from bandit_worker.learning.state.delays import delay_bin
+from bandit_worker.learning.state.contexts import Contexts
+from bandit_worker.learning.state.delays import note_delays
+from bandit_worker.learning.state.fitted import Fitted
+from bandit_worker.learning.state.heavy_users import HeavyUsers
+from bandit_worker.learning.state.history import MAX_NUMBERS, History, Weighed
 from bandit_worker.learning.state.keys import ABSENT, Roster, no_ints, padded
 from bandit_worker.learning.state.lift import Cohorts
 from bandit_worker.learning.state.linear import LinearSums
 from bandit_worker.learning.state.pace import Pace
-from bandit_worker.learning.state.tally import Tally
+from bandit_worker.settings import ExperimentSettings
 from bandit_worker.settings.sections import LimitSettings
 
 _HALF_LIVES_KEPT = 10  # after retirement; a thousandth of the evidence is then left
+_WIDENING_US = 3600 * SECOND_US
+_TRIALS_WORTH_A_FIT = 4000
+
+
+class _Noted(NamedTuple):
+    trials: Trials
+    is_shown: bool  # or else clicked
+    weighed: Weighed
+    slot: Ints
+    advice: LogAdvice
 
 
 @dataclass
@@ -27,10 +53,17 @@ class Statistics:
     arms: Roster = field(default_factory=Roster)
     impressions: Ints = field(default_factory=no_ints)
     clicks: Ints = field(default_factory=no_ints)
+    weighed_impressions: Floats = field(default_factory=lambda: np.zeros(0))
+    first_shown_us: Ints = field(default_factory=no_ints)
     segments: Roster = field(default_factory=Roster)
     pace: Pace = field(default_factory=Pace)
     cells: Cells = field(default_factory=Cells)
-    delays: Tally = field(default_factory=Tally)
+    delays: History = field(default_factory=History)
+    contexts: Contexts = field(default_factory=Contexts)
+    heavy_users: HeavyUsers = field(default_factory=HeavyUsers)
+    typical_relevance: float | None = None  # a logarithm, fixed by the first that were seen
+    fitted: Fitted = field(default_factory=Fitted)
+    unfitted_trials: int = 0
     cohorts: Cohorts = field(default_factory=Cohorts)
     linear: LinearSums = field(default_factory=LinearSums)
     regret: float = 0.0
@@ -46,34 +79,43 @@ class Statistics:
         return self.last_shown_us < _faded_before_us(now)
 
     def tidied(self) -> Statistics:
-        """Itself, with each tally in one part, as any reading of it leaves it."""
-        for tally in (self.cells.trials, self.cells.clicks, self.delays):
-            tally.young()
+        """Itself, with each history in one part, as any reading of it leaves it."""
+        for history in (self.cells.history, self.contexts.history, self.delays):
+            history.sums()
         return self
 
     def absorb(
-        self, evidence: Evidence, now: Present, max_segments: int, max_features: int | None
+        self,
+        evidence: Evidence,
+        now: Present,
+        settings: ExperimentSettings,
+        max_segments: int,
+        fit: Callable[[], Fitted],
     ) -> None:
-        """`evidence` is this experiment's alone. Contexts are read if `max_features` is given."""
+        """`evidence` is this experiment's alone. `fit` is called now and then, on this object."""
         shown, clicked = evidence.shown, evidence.clicked
+        noted = []
         if len(shown):
-            places = self._enrol(shown, max_segments)
-            np.add.at(self.impressions, places.arm, 1)
-            self.pace.note_trials(places, now)
-            cell = self._count(self.cells.trials, places, shown.ts_us, evidence.settled, now)
-            np.add.at(self.cells.uncharged, cell, 1.0)
-            if max_features:
-                self.linear.add_shown(places.arm, shown.context, len(self.arms), max_features)
+            noted.append(self._note_shown(shown, evidence.settled, now, max_segments))
         if len(clicked):
-            places = self._enrol(clicked, max_segments)
-            np.add.at(self.clicks, places.arm, 1)
-            self._count(self.cells.clicks, places, clicked.ts_us, evidence.settled, now)
-            if not evidence.settled:
-                self.delays.add(delay_bin(evidence.delay_us), clicked.ts_us, now)
-            if max_features:
-                self.linear.add_clicked(places.arm, clicked.context, len(self.arms))
+            noted.append(self._note_clicked(evidence, now, max_segments))
         self.cohorts.absorb(shown, clicked, now)
         self.cells.merge_thin_segments(now)
+
+        has_context = settings.is_default_policy and any(
+            shown.context.names + clicked.context.names
+        )
+        self.unfitted_trials += len(shown)
+        if self._needs_fit(now, has_context):
+            self._take_fit(fit(), now)
+        for own in noted:
+            if has_context:
+                self._note_contexts(own, now)
+            elif settings.is_linear and own.is_shown:
+                arms, most = len(self.arms), settings.max_features
+                self.linear.add_shown(own.weighed.arm, own.trials.context, arms, most)
+            elif settings.is_linear:
+                self.linear.add_clicked(own.weighed.arm, own.trials.context, len(self.arms))
 
     def prune(self, now: Present, limits: LimitSettings) -> None:
         """Drops retired segments, and retired arms whose evidence has faded away."""
@@ -86,10 +128,13 @@ class Statistics:
         if arms.all() and segments.all():
             return
         places = self.cells.places()
-        arm = self.arms.keep(arms)[places.arm]
+        self.contexts.keep_arms(new_arm := self.arms.keep(arms))
+        arm = new_arm[places.arm]
         segment = np.append(self.segments.keep(segments), NO_SEGMENT)[places.segment]
         self.cells.move(Places(segment, arm, places.slot), kept=arm != ABSENT)
         self.impressions, self.clicks = self.impressions[arms], self.clicks[arms]
+        self.weighed_impressions = self.weighed_impressions[arms]
+        self.first_shown_us = self.first_shown_us[arms]
         self.pace.debut = self.pace.debut[arms]
         self.linear.keep(arms)
 
@@ -97,6 +142,9 @@ class Statistics:
         arm = self.arms.enrol(trials.arm, trials.ts_us)
         self.impressions = padded(self.impressions, len(self.arms))
         self.clicks = padded(self.clicks, len(self.arms))
+        self.weighed_impressions = padded(self.weighed_impressions, len(self.arms))
+        self.first_shown_us = padded(self.first_shown_us, len(self.arms), FAR_AHEAD_US)
+        np.minimum.at(self.first_shown_us, arm, trials.ts_us)
         self.pace.enrol(len(self.arms))
         self.last_shown_us = max(self.last_shown_us, int(trials.ts_us.max()))
 
@@ -109,15 +157,76 @@ class Statistics:
             )
         return Places(segment, arm, slot_of(trials.position))
 
-    def _count(
-        self, tally: Tally, places: Places, ts_us: Ints, settled: bool, now: Present
-    ) -> Ints:
-        cell = self.cells.enrol(places)
-        if settled and now.clock_us > LONG_AGO_US:  # with no clock, only young rows keep their time
-            tally.add_mature(cell, 1.0, ts_us, now)
-        else:
-            tally.add(cell, ts_us, now)
-        return cell
+    def _note_shown(self, shown: Trials, settled: bool, now: Present, max_segments: int) -> _Noted:
+        places = self._enrol(shown, max_segments)
+        np.add.at(self.impressions, places.arm, 1)
+        self.pace.note_trials(places, now)
+        self.heavy_users.note(shown.viewer, now.watermark_us)
+        weighed, advice = self._weigh(shown, places, settled, now), self._advice(shown)
+        np.add.at(self.weighed_impressions, places.arm, weighed.weight)
+        self.cells.add_shown(places, weighed, shown.ts_us, advice, now)
+        return _Noted(shown, True, weighed, places.slot, advice)
+
+    def _note_clicked(self, evidence: Evidence, now: Present, max_segments: int) -> _Noted:
+        clicked, places = evidence.clicked, self._enrol(evidence.clicked, max_segments)
+        np.add.at(self.clicks, places.arm, 1)
+        weighed, advice = self._weigh(clicked, places, evidence.settled, now), self._advice(clicked)
+        buckets = weighed.buckets
+        weighed = weighed._replace(
+            buckets=replace(buckets, trials=buckets.clicks, clicks=buckets.trials)
+        )
+        self.cells.add_clicked(places, weighed, advice, now)
+        if not evidence.settled:
+            note_delays(self.delays, weighed, evidence.delay_us, now)
+        return _Noted(clicked, False, weighed, places.slot, advice)
+
+    def _note_contexts(self, noted: _Noted, now: Present) -> None:
+        trials, weighed, exposure = noted.trials, noted.weighed, noted.weighed.weight
+        if noted.is_shown:
+            # An arm gets better slots from the viewers who like it, which is no part of a taste.
+            weights = zip(self.fitted.advice_weights, noted.advice, strict=True)
+            advice = sum(weight * logs for weight, logs in weights if logs is not None)
+            exposure = exposure * self.fitted.slot_weights[noted.slot] * np.exp(advice)
+        if (has := ~trials.context.equals("")).any():
+            rows = slice(None) if has.all() else has
+            columns = self.contexts.read(trials.context[rows], trials.segment[rows], noted.is_shown)
+            own = Weighed(
+                weighed.buckets, weighed.bucket[rows], weighed.arm[rows], weighed.weight[rows]
+            )
+            kind = contexts.EXPOSURE if noted.is_shown else contexts.CLICKS
+            self.contexts.add(kind, own, columns, exposure[rows], now)
+
+    def _weigh(self, trials: Trials, places: Places, settled: bool, now: Present) -> Weighed:
+        buckets, bucket = Buckets.around(trials.ts_us, now)
+        buckets = replace(buckets, settled=buckets.settled | settled)
+        weight = self.heavy_users.weights(trials.viewer, self.pace.list_length)
+        return Weighed(buckets, bucket, places.arm, weight)
+
+    def _advice(self, trials: Trials) -> LogAdvice:
+        place = log_places(trials.rank) if trials.rank.any() else None
+        if not trials.relevance.any():
+            return LogAdvice(place, None)
+        if self.typical_relevance is None:
+            given = trials.relevance[trials.relevance > 0]
+            self.typical_relevance = float(np.median(log_relevances(given, 0)))
+        return LogAdvice(place, log_relevances(trials.relevance, self.typical_relevance))
+
+    def _needs_fit(self, now: Present, has_context: bool) -> bool:
+        """A fit costs as much as the history is long, so it waits for as many trials again."""
+        trials, histories = self.unfitted_trials, (self.cells.history, self.contexts.history)
+        size = max(history.size() for history in histories)
+        is_stale = now.clock_us - self.fitted.clock_us > _WIDENING_US
+        return (
+            (is_stale and trials > max(_TRIALS_WORTH_A_FIT, size // 16))
+            or (size > MAX_NUMBERS and trials > size // 16)
+            or (has_context and 2 * trials > self.impressions.sum())
+        )
+
+    def _take_fit(self, fitted: Fitted, now: Present) -> None:
+        self.cells.history.widen(now, fitted.level, BY_EXPOSURE)
+        self.contexts.history.widen(now, fitted.level, [contexts.EXPOSURE])
+        self.contexts.make_room(now)
+        self.fitted, self.unfitted_trials = fitted, 0
 
 
 def _faded_before_us(now: Present) -> int:

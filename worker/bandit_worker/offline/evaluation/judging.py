@@ -8,6 +8,7 @@ import polars as pl
 from bandit_worker.errors import BanditError
 from bandit_worker.logs.trials import in_callers_order
 from bandit_worker.offline.evaluation import verdicts
+from bandit_worker.offline.evaluation.advice import is_personal
 from bandit_worker.offline.evaluation.contenders import Contender
 from bandit_worker.offline.evaluation.estimators import Estimate, WeightedLog, click_rate
 from bandit_worker.offline.evaluation.moments import Figure, Moments
@@ -180,5 +181,9 @@ def _notes(log: pl.DataFrame, sampled: int, traffics: list[Traffic], learns: boo
             lacks_positions and any(traffic.slots > 1 for traffic in traffics)
         ),
         "Some positions are never filled, so policies filled the others in order.": skips_positions,
+        "The caller's order or relevance varies, and a log has it only for the arms shown. So "
+        "policies were offered each arm's mean, and live the default may earn more.": (
+            learns and any(map(is_personal, traffics))
+        ),
     }
     return [note for note, applies in notes.items() if applies]

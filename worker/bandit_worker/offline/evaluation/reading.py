@@ -25,14 +25,23 @@ def read_traffic(
     renames: Mapping[str, str] = {},
     experiment: str | None = None,
 ) -> pl.DataFrame:
-    learners = (contender for contender in contenders if contender.learns)
-    contextual = any(learner.settings(settings, "").defaults.contextual for learner in learners)
+    learners = [each.settings(settings, "").defaults for each in contenders if each.learns]
+    is_linear, forms = any(learner.is_linear for learner in learners), dict(_FORMS)
+    if not any(learner.reads_context for learner in learners):
+        forms["context"] = "unread"
+    elif not is_linear:
+        forms["context"] = "any_json"
+    if any(learner.is_default_policy for learner in learners):
+        forms |= {"user": "hash"}
+    else:
+        forms |= {"candidate_rank": "unread", "relevance": "unread"}
     log = read_log(
         paths,
         renames,
         settings.limits,
         uses_propensity=lambda name: experiment in (None, name),
         uses_context=lambda name: experiment in (None, name),
-        forms=_FORMS | {"context": "plain" if contextual else "unread"},
+        needs_context=lambda name: is_linear and experiment in (None, name),
+        forms=forms,
     )
     return log if experiment is None else only_experiment(log, experiment)

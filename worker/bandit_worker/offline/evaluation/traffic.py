@@ -24,6 +24,7 @@ from bandit_worker.logs.positions import positions_of
 
 MOST_PLACEMENTS = 10_000_000  # slots x arms, for each of which a policy states a chance
 
+_KEPT_AS_READ = ("context", "ts", "user", "candidate_rank", "relevance")
 _ROUNDING = 0.05  # how far a propensity such as 0.33 may be from the one that it stands for
 
 
@@ -47,6 +48,9 @@ class Traffic:
     segment: Labels
     context: pl.Series | None
     ts: pl.Series | None
+    user: pl.Series | None
+    candidate_rank: pl.Series | None
+    relevance: pl.Series | None
 
     def __len__(self) -> int:
         return len(self.click)
@@ -99,8 +103,7 @@ def traffic_of(log: pl.DataFrame, candidates: Sequence[str], mentioned: Sequence
         impression=impression,
         impressions=impressions,
         segment=labels_of(log["segment"]) if "segment" in log else Labels.blank(len(log)),
-        context=log.get_column("context", default=None),
-        ts=log.get_column("ts", default=None),
+        **{name: log.get_column(name, default=None) for name in _KEPT_AS_READ},
     )
 
 

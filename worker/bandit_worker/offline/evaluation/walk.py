@@ -6,19 +6,28 @@ from typing import NamedTuple
 
 import msgspec
 import numpy as np
+import polars as pl
 
-from bandit_worker.arrays import Floats, Ints, Labels, Rows, groups
+from bandit_worker.arrays import Floats, Hashes, Ints, Labels, Rows, groups
 from bandit_worker.errors import BanditError
-from bandit_worker.events.evidence import Evidence, Trials
+from bandit_worker.events.context import category
+from bandit_worker.events.evidence import Evidence, Trials, viewers
 from bandit_worker.files.labels import labels_of
 from bandit_worker.learner import Learner
+from bandit_worker.offline.evaluation.advice import codes_of_advice, usual_offer
 from bandit_worker.offline.evaluation.contenders import Contender
 from bandit_worker.offline.evaluation.traffic import Traffic
+from bandit_worker.policies import AnyPolicy
+from bandit_worker.policies.thompson import Thompson
 from bandit_worker.serving.ranker import Ranker
 from bandit_worker.settings import Settings
 
 _UNDATED_US = 0
 _ROWS_IN_CACHE = 32_768
+
+
+class _PolicyAlone(msgspec.Struct):
+    policy: AnyPolicy | None
 
 
 class Choice(NamedTuple):
@@ -66,8 +75,9 @@ class Walk:
         self._learner = Learner(settings, seed=options.seed)
         self._server = _Server(traffic, options.seed)
         self._context = Labels.blank(len(traffic))
-        if traffic.context is not None and settings.experiment(traffic.experiment).contextual:
+        if traffic.context is not None and settings.experiment(traffic.experiment).reads_context:
             self._context = labels_of(traffic.context)
+        self._features: set[str] | None = set()  # that the policy tells viewers by; None for all
         self.learned_from = 0
 
     def choices(self) -> Iterator[Choice]:
@@ -89,18 +99,38 @@ class Walk:
             self._options.advance(len(rows))
 
     def _choose(self, rows: Ints) -> Iterator[Choice]:
-        segment, context = self._traffic.segment, self._context
+        segment, context = self._traffic.segment, self._telling(self._context[rows])
         for viewer, among in groups(
-            segment.codes[rows].astype(int) * len(context.names) + context.codes[rows]
+            segment.codes[rows].astype(int) * len(context.names) + context.codes
         ):
             segment_code, context_code = divmod(viewer, len(context.names))
             chances = self._server.chances(segment.names[segment_code], context.names[context_code])
             yield Choice(rows[among], chances)
 
+    def _telling(self, context: Labels) -> Labels:
+        """One context stands for all that the policy treats alike, and spares asking for each."""
+        if self._features is None:
+            return context
+        if not self._features:
+            return Labels.blank(len(context))
+        context, firsts = context.trimmed(), dict[tuple[str | None, ...], str]()
+        texts = [
+            firsts.setdefault(tuple(category(values.get(name)) for name in self._features), text)
+            for text in context.names
+            for values in [msgspec.json.decode(text or "{}")]
+        ]
+        return Labels.of(texts)[context.codes]
+
     def _learn(self, rows: Ints) -> None:
         if len(rows) == 0:
             return
         traffic = self._traffic
+        rank, relevance = codes_of_advice(traffic, rows)
+        user = (
+            np.zeros(len(rows), np.uint64)
+            if traffic.user is None
+            else _hashes(traffic.user.gather(rows))
+        )
         shown = Trials(
             experiment=Labels([traffic.experiment], np.zeros(len(rows), np.int32)),
             arm=traffic.arm[rows].trimmed(),
@@ -109,13 +139,17 @@ class Walk:
             position=traffic.slot[rows].astype(np.int16),
             ts_us=np.full(len(rows), _UNDATED_US) if traffic.ts_us is None else traffic.ts_us[rows],
             cohort=np.zeros(len(rows), np.uint8),
+            viewer=viewers(user),
+            rank=rank,
+            relevance=relevance,
         )
         clicked = shown[traffic.click[rows]]
         no_delays = np.zeros(len(clicked), np.int64)
         self._learner.absorb(
             Evidence(shown, clicked, no_delays, int(shown.ts_us.max()), settled=True)
         )
-        self._server.ranker.apply(self._learner.publish())
+        self._server.ranker.apply(messages := self._learner.publish())
+        self._features = _telling_features(messages[0])
         self.learned_from += len(rows)
 
 
@@ -127,18 +161,30 @@ class _Server:
         self.ranker = Ranker(seed)
         self._traffic = traffic
         self._slots = traffic.slots
-        self._candidates = Labels(traffic.arm.names, traffic.candidates).tolist()
+        self._order, self._relevance = usual_offer(traffic)
+        self._candidates = Labels(traffic.arm.names, self._order).tolist()
 
     def chances(self, segment: str = "", context: str = "") -> Floats:
         chances = np.zeros((self._slots, len(self._traffic.arm.names)))
-        chances[:, self._traffic.candidates] = self.ranker.chances(
+        chances[:, self._order] = self.ranker.chances(
             self._traffic.experiment,
             self._candidates,
             self._slots,
             segment=segment or None,
             context=msgspec.json.decode(context) if context else None,
+            relevance=self._relevance,
         )
         return chances
+
+
+def _telling_features(message: bytes) -> set[str] | None:
+    policy = msgspec.json.decode(message, type=_PolicyAlone).policy
+    return {feature for feature, _ in policy.values} if isinstance(policy, Thompson) else None
+
+
+def _hashes(ids: pl.Series) -> Hashes:
+    """0 where there is no id."""
+    return ids.hash().set(ids.is_null(), 0).to_numpy()
 
 
 def _check_length(traffic: Traffic, arms: int, subject: str) -> None:

@@ -1,6 +1,6 @@
 """Viewers with known tastes, who come, see a list and sometimes click."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,11 +11,22 @@ from bandit_worker.offline.simulation.scenario import Scenario
 
 _HIGHEST_DRAWN_RATE = 0.95
 _DELAY_SPREAD = 0.8
+_AGEING_SPREAD = 0.4
+_DAY_S = 86_400
 
 
 class Viewer(NamedTuple):
     segment: str | None
     context: dict[str, str] | None
+    relevance: list[float] | None = None  # of the candidates
+
+
+class Visits(NamedTuple):
+    """Some viewers. The tables are viewers x arms on offer, or None if the scenario has none."""
+
+    kind: Ints  # into `Audience.kinds`
+    taste: Floats | None
+    relevance: Floats | None  # what the recommender knows of it
 
 
 @dataclass(frozen=True)
@@ -27,6 +38,8 @@ class Reaction:
     delay_s: Floats
     expected_clicks: float
     best_clicks: float  # expected, had each viewer been shown the best list for them
+    on_offer: list[str]
+    rates: Floats  # kinds of viewer x those arms, in a slot that is always seen
 
 
 class Audience:
@@ -52,9 +65,12 @@ class Audience:
         self._column = {name: column for column, name in enumerate(self._names)}
         self._on_offer = slice(scenario.arms)
         self._changes = 0
+        self._now: Floats | float = 1.0  # what the hour and their age do to the arms on offer
+        if scenario.halves_in:
+            speeds = self._world.lognormal(0, _AGEING_SPREAD, len(self._names))
+            self._half_life_s = scenario.halves_in.total_seconds() * speeds
 
-    def candidates(self, elapsed_s: float) -> list[str]:
-        """Moves the world on to that time, and returns the arms on offer, oldest first."""
+    def move_to(self, elapsed_s: float) -> None:
         scenario = self._scenario
         if scenario.arm_lifetime:
             oldest = int(scenario.arms * elapsed_s / scenario.arm_lifetime.total_seconds())
@@ -63,23 +79,50 @@ class Audience:
             changes = int(elapsed_s / scenario.change_every.total_seconds())
             if changes > self._changes:
                 self._rates, self._changes = self._world.permutation(self._rates, axis=1), changes
-        return self._names[self._on_offer]
+        self._now = scenario.daily_swing ** (np.sin(2 * np.pi * elapsed_s / _DAY_S) / 2)
+        if scenario.halves_in:
+            life_s = scenario.arm_lifetime.total_seconds() if scenario.arm_lifetime else 0
+            born_s = (np.arange(len(self._names)) + 1 - scenario.arms) * life_s / scenario.arms
+            self._now *= 0.5 ** ((elapsed_s - born_s) / self._half_life_s)[self._on_offer]
 
-    def arrive(self, count: int) -> Ints:
-        """The next viewers, as places in `kinds`."""
-        return self._arrivals.integers(len(self.kinds), size=count)
+    def arrive(self, count: int) -> Visits:
+        scenario, kind = self._scenario, self._arrivals.integers(len(self.kinds), size=count)
+        if not (spread := scenario.personal_spread):
+            return Visits(kind, None, None)
+        share = scenario.recommender_knows or 0
+        known, hidden = self._arrivals.normal(0, spread, (2, count, scenario.arms))
+        taste = np.exp(share**0.5 * known + (1 - share) ** 0.5 * hidden - spread**2 / 2)
+        has_recommender = scenario.recommender_knows is not None
+        return Visits(kind, taste, np.exp(share**0.5 * known) if has_recommender else None)
 
-    def react(self, viewers: Ints, lists: list[list[str]]) -> Reaction:
-        seen = np.array(self._scenario.slots)
-        columns = np.array([[self._column[arm] for arm in arms] for arms in lists])
-        chance = self._rates[viewers[:, None], columns] * seen
-        best = np.sort(self._rates[:, self._on_offer])[:, -len(seen) :] @ np.sort(seen)
+    def requests(self, visits: Visits) -> Iterator[tuple[list[str], Viewer]]:
+        """Each viewer's candidates: in the recommender's order, or else oldest first."""
+        names = self._names[self._on_offer]
+        for row, viewer in enumerate(map(self.kinds.__getitem__, visits.kind.tolist())):
+            if visits.relevance is None:
+                yield names, viewer
+                continue
+            order = np.argsort(-visits.relevance[row])
+            if self._scenario.gives_relevance:
+                viewer = viewer._replace(relevance=visits.relevance[row, order].tolist())
+            yield [names[column] for column in order.tolist()], viewer
+
+    def react(self, visits: Visits, lists: list[list[str]]) -> Reaction:
+        seen, first = np.array(self._scenario.slots), self._on_offer.start or 0
+        columns = np.array([[self._column[arm] - first for arm in arms] for arms in lists])
+        usual = rates = np.minimum(self._rates[:, self._on_offer] * self._now, 1)
+        row = visits.kind
+        if visits.taste is not None:
+            rates, row = np.minimum(rates[row] * visits.taste, 1), np.arange(len(row))
+        chance = rates[row[:, None], columns] * seen
+        best = np.sort(rates)[:, -len(seen) :] @ np.sort(seen)
         viewer, slot = np.nonzero(self._luck.random(chance.shape) < chance)
         delay_s = self._scenario.click_delay.total_seconds() * self._luck.lognormal(
             0, _DELAY_SPREAD, chance.shape
         )
-        expected, possible = float(chance.sum()), float(best[viewers].sum())
-        return Reaction(viewer, slot, delay_s[viewer, slot], expected, possible)
+        expected, possible = float(chance.sum()), float(best[row].sum())
+        names = self._names[self._on_offer]
+        return Reaction(viewer, slot, delay_s[viewer, slot], expected, possible, names, usual)
 
     def _draw_rates(self) -> Floats:
         scenario, rng, arms = self._scenario, self._world, self._scenario.arms_ever

@@ -38,8 +38,7 @@ class Bandit:
         self.ranker.apply(self.learner.publish())
 
     def rank(self, candidates: list[str], k: int, viewer: Viewer) -> list[str]:
-        segment, context = viewer
-        return self.ranker.rank(EXPERIMENT, candidates, k, segment=segment, context=context).arms
+        return self.ranker.rank(EXPERIMENT, candidates, k, **viewer._asdict()).arms
 
     def learn(self, impressions: list[Event], clicks: list[Event]) -> None:
         encode = msgspec.json.encode
@@ -54,20 +53,14 @@ def play(scenario: Scenario, agent: Agent, seed: int) -> Iterator[Reaction]:
     ends = refresh_ends(scenario)
     due: defaultdict[int, list[Event]] = defaultdict(list)
     for refresh, (first, end) in enumerate(zip([0, *ends[:-1]], ends, strict=True)):
-        candidates = audience.candidates(first * request_s)
-        viewers = audience.arrive(end - first)
+        audience.move_to(first * request_s)
+        visits = audience.arrive(end - first)
         impressions: list[Event] = [
-            {
-                "impression_id": request,
-                "experiment": EXPERIMENT,
-                "ts": _START_S + request * request_s,
-                "arms": agent.rank(candidates, slots, viewer),
-                "segment": viewer.segment,
-                "context": viewer.context,
-            }
-            for request, viewer in enumerate(map(audience.kinds.__getitem__, viewers), first)
+            _impression(agent.rank(candidates, slots, viewer), candidates, viewer)
+            | {"impression_id": request, "ts": _START_S + request * request_s}
+            for request, (candidates, viewer) in enumerate(audience.requests(visits), first)
         ]
-        reaction = audience.react(viewers, [impression["arms"] for impression in impressions])
+        reaction = audience.react(visits, [impression["arms"] for impression in impressions])
         for row, slot, delay_s in zip(
             reaction.viewer, reaction.slot, reaction.delay_s, strict=True
         ):
@@ -80,6 +73,18 @@ def play(scenario: Scenario, agent: Agent, seed: int) -> Iterator[Reaction]:
             due[bisect_right(ends, first + row + delay_s / request_s)].append(click)
         agent.learn(impressions, sorted(due.pop(refresh, []), key=lambda click: click["ts"]))
         yield reaction
+
+
+def _impression(arms: list[str], candidates: list[str], viewer: Viewer) -> Event:
+    ranks, relevance = list(map(candidates.index, arms)), viewer.relevance
+    return {
+        "experiment": EXPERIMENT,
+        "arms": arms,
+        "candidate_ranks": ranks,
+        "relevances": relevance and [relevance[rank] for rank in ranks],
+        "segment": viewer.segment,
+        "context": viewer.context,
+    }
 
 
 def refresh_ends(scenario: Scenario) -> list[int]:

@@ -33,6 +33,11 @@ class Scenario(Section):
     segment_spread: Spread = 0.3
     interests: int = Field(default=1, ge=1, le=1000)  # kinds of viewer, told only by the context
     interest_spread: Spread = 0.8
+    daily_swing: float = Field(default=1, ge=1, le=1000)  # the peak click rate over the trough's
+    halves_in: PositiveDuration | None = None  # the median arm's click rate, as it ages
+    personal_spread: Spread = 0  # of each viewer's own taste for each arm
+    recommender_knows: Share | None = None  # of the variance of that. It orders the candidates
+    gives_relevance: bool = False  # and passes its scores
     requests: int = Field(default=40_000, ge=1, le=100_000_000)
     duration: PositiveDuration = Field(default=timedelta(hours=2), le=timedelta(days=3650))
     refreshes: int = Field(default=200, ge=1, le=_MOST_REFRESHES)
@@ -63,6 +68,12 @@ class Scenario(Section):
             raise ValueError(f"{self.requests} requests are too few for {self.refreshes} refreshes")
         if self.requests * len(self.slots) > self.refreshes * _MOST_TRIALS_A_REFRESH:
             raise ValueError(f"over {_MOST_TRIALS_A_REFRESH:,} trials a refresh: raise refreshes")
+        if self.gives_relevance and self.recommender_knows is None:
+            raise ValueError("gives_relevance needs recommender_knows")
+        if self.recommender_knows is not None and not self.personal_spread:
+            raise ValueError("recommender_knows needs a personal_spread above 0")
+        if self.personal_spread and self.requests * self.arms > self.refreshes * _MOST_RATES:
+            raise ValueError(f"over {_MOST_RATES:,} personal tastes a refresh: raise refreshes")
         if self.arms_ever * self.segments * self.interests > _MOST_RATES:
             raise ValueError(f"arms in all x segments x interests is over {_MOST_RATES:,}")
         return self
@@ -84,6 +95,22 @@ BUILT_IN: dict[str, dict[str, Any]] = {
     "segments": {"arms": 20, "click_rate": 0.05, "segments": 8, "segment_spread": 0.5},
     "drift": {"arms": 10, "click_rate": 0.05, "duration": "180d", "change_every": "45d"},
     "contextual": {"arms": 8, "click_rate": 0.1, "spread": 0.2, "interests": 4},
+    "stories": {
+        "click_rate": 0.08,
+        "slots": _CAROUSEL,
+        "arm_lifetime": "1d",
+        "halves_in": "4h",
+        "daily_swing": 3,
+        "duration": "2d",
+    },
+    "recommended": {
+        "arms": 30,
+        "spread": 0.3,
+        "slots": _CAROUSEL,
+        "personal_spread": 0.7,
+        "recommender_knows": 0.7,
+        "gives_relevance": True,
+    },
 }
 
 
