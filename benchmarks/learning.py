@@ -103,7 +103,10 @@ def main() -> int:
     headers = ["arms x slots x segments x values", "absorb, µs a trial", "against a sort"]
     headers += ["refit, ms", "summary, ms", "stored, MB"]
     rows = [
-        [f"{arms:,} x {slots} x {segments} x {3 * values}", *(f"{figure:.3g}" for figure in own)]
+        [
+            f"{arms:,} x {slots} x {segments} x {3 * values}",
+            *(f"{figure:,.{2 * (figure < 10)}f}" for figure in own),
+        ]
         for (arms, slots, segments, values), own in figures.items()
     ]
     print_table(headers, rows)

@@ -1,8 +1,10 @@
 import json
 
+import numpy as np
 import pytest
 
 from bandit_worker.clock import SECOND_US
+from bandit_worker.events.advice import log_places, log_relevances
 from bandit_worker.events.columns import Impressions
 from bandit_worker.events.context import INTERCEPT, features
 from bandit_worker.events.decoder import Decoder
@@ -217,3 +219,28 @@ def test_events_in_our_own_names_still_count_under_a_mapping_and_errors_name_the
     trials, refusals = decode([impression(1, ["x"]), theirs], fields=fields)
     assert (trials.arm.tolist(), trials.ts_us.tolist()) == (["x"], [T0 * SECOND_US])
     assert "(read from `meta.at`) is not a time; send RFC 3339 text" in refusals[1].detail
+
+
+def test_advice_is_read_from_our_names_or_a_teams():
+    ours, _ = decode([impression(1, ["a", "b"], candidate_ranks=[4, None], relevances=[2, 0.5])])
+    names = {"arms": "items.id", "candidate_ranks": "items.from", "relevances": "items.score"}
+    items = [{"id": "a", "from": "4", "score": 2}, {"id": "b", "score": 0.5}]
+    theirs, _ = decode([{"impression_id": 1, "items": items}], fields={"impression": names})
+    for trials in (ours, theirs):
+        assert np.exp(log_places(trials.rank)) == pytest.approx([5, 1])
+        assert np.exp(log_relevances(trials.relevance, 0)) == pytest.approx([2, 0.5], rel=1e-3)
+
+
+@pytest.mark.parametrize("field", ["relevance", "relevances", "candidate_rank", "candidate_ranks"])
+@pytest.mark.parametrize("value", ["high", {"a": 1}, -1, [-1], [1, 2, 3], [[1, 2]], [10**400]])
+def test_unusable_advice_refuses_no_trial(field, value):
+    trials, refusals = decode([impression(1, ["a"], **{field: value})])
+    assert (refusals, trials.rank.tolist(), trials.relevance.tolist()) == ({}, [0], [0])
+
+
+@pytest.mark.parametrize(("mapped", "kept"), [({}, ""), ({"context": "context"}, '{"ip":"1.2"}')])
+def test_teams_own_context_is_kept_only_once_mapped_and_a_rankers_always(mapped, kept):
+    theirs = {"request": 1, "arms": ["a"], "context": {"ip": "1.2"}}
+    ours = impression(2, context={"os": "ios"}, bandit_event="impression")
+    trials, _ = decode([theirs, ours], fields={"impression": {"impression_id": "request"} | mapped})
+    assert trials.context.tolist() == [kept, '{"os":"ios"}']

@@ -97,3 +97,24 @@ def test_learner_counts_the_clicks_that_came_in_time_and_no_others():
 
     assert clicks("0s") == 200
     assert 50 < clicks("30m") < 120  # half miss the window, and the last ones the end
+
+
+@pytest.mark.parametrize("gives_relevance", [False, True])
+def test_default_keeps_up_with_a_personal_recommender(gives_relevance):
+    class OwnOrder:
+        def rank(self, candidates, k, viewer):
+            return candidates[:k]
+
+        def learn(self, impressions, clicks):
+            pass
+
+    personal = {
+        "personal_spread": 0.8,
+        "recommender_knows": 0.7,
+        "gives_relevance": gives_relevance,
+    }
+    scenario = Scenario(click_rate=0.05, spread=0.1, requests=8000, refreshes=40, **personal)
+    found = regrets(
+        scenario, default=bandit(), own=lambda seed: OwnOrder(), flat=bandit(prior=(1, 19))
+    )
+    assert found["default"] < min(1.5 * found["own"], 0.5 * found["flat"])

@@ -132,7 +132,9 @@ def distinct(keys: Ints) -> tuple[Ints, Ints]:
         return np.unique(keys, return_inverse=True)
     used = np.zeros(below, bool)
     used[keys] = True
-    return np.flatnonzero(used), (np.cumsum(used) - 1)[keys]
+    found, place = np.flatnonzero(used), np.empty(below, np.intp)
+    place[found] = np.arange(len(found))
+    return found, place[keys]
 
 
 def sum_by(group: Ints, values: Floats | Ints, groups: int = 0) -> Floats:

@@ -39,3 +39,7 @@ def log_relevances(codes: Ints, typical: float) -> Floats:
     """Less `typical`, and 0 for none."""
     logs = (1.0 * codes - _CODE_OF_ONE) / _STEPS_PER_LOG - typical
     return np.where(codes > 0, np.clip(logs, -WIDEST_LOG_RELEVANCE, WIDEST_LOG_RELEVANCE), 0)
+
+
+def median_log_relevance(codes: Ints) -> float:
+    return (float(np.median(codes[codes > 0])) - _CODE_OF_ONE) / _STEPS_PER_LOG

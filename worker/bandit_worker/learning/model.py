@@ -154,7 +154,9 @@ class Model:
             statistics.prune(replace(now, watermark_us=min(now.watermark_us, own_us)), limits)
             self._unpruned.remove(name)
         segments = limits.segments_per_experiment
-        statistics.absorb(own, now, settings, segments, lambda: Corrections(statistics, now).fitted)
+        statistics.absorb(
+            own, now, settings, segments, lambda: Corrections(statistics, now).findings()
+        )
         self._touched.add(name)
 
     def _make_room(self, names: list[str], shown: Trials, rows: Mapping[str, Rows]) -> list[str]:

@@ -81,6 +81,9 @@ class Offers:
             return None
         multipliers = self._multipliers(viewer.scores, viewer.history, names, places, len(offered))
         relevance = None if viewer.relevance is None else viewer.relevance[places]
+        if relevance is not None and current.version is None:
+            # Nothing has been published, and a plain shuffle would undo the caller's recommender.
+            multipliers = at_most_one(relevance) * (1 if multipliers is None else multipliers)
         request = Request(view, names, slots, multipliers, context, relevance)
         if self.list_policy is not None:
             return Offer(places, _listwise(self.list_policy, sampler, request, viewer))

@@ -29,13 +29,18 @@ class SlotScorer(Protocol):
         """Slots x candidates: how much each slot wants each candidate, on a log scale."""
 
 
-def read_multipliers(values: ArrayLike, count: int, source: str) -> Floats:
+def _read_numbers(values: ArrayLike, count: int, source: str) -> Floats:
     try:
-        multipliers = np.asarray(values, float)
-    except (TypeError, ValueError):
+        numbers = np.asarray(values, float)
+    except (TypeError, ValueError, OverflowError):
         raise BanditError(f"{source} must be a list of numbers") from None
-    if multipliers.shape != (count,):
+    if numbers.shape != (count,):
         raise BanditError(f"{source} must hold one number for each of the {count} candidates")
+    return numbers
+
+
+def read_multipliers(values: ArrayLike, count: int, source: str) -> Floats:
+    multipliers = _read_numbers(values, count, source)
     if not np.all(np.isfinite(multipliers) & (multipliers >= 0)):
         raise BanditError(f"{source} must be finite and not negative")
     # -0.0 has its highest bit set, and draws are sorted by their bits.
@@ -44,11 +49,13 @@ def read_multipliers(values: ArrayLike, count: int, source: str) -> Floats:
 
 def read_relevance(values: ArrayLike, count: int) -> Floats:
     """Against their median, so that a scale which differs from request to request does no harm."""
-    relevance = read_multipliers(values, count, "relevance")
+    relevance = _read_numbers(values, count, "relevance")
+    if not np.all(np.isfinite(relevance) & (relevance > 0)):
+        raise BanditError(
+            "relevance must be finite and above 0; for signed scores, pass exp(score)"
+        )
     if count == 0:
         return relevance
-    if relevance.min() == 0:
-        raise BanditError("relevance must be above 0")
     logs = np.log(relevance)
     logs -= np.partition(logs, count // 2)[count // 2]
     return np.exp(logs.clip(-WIDEST_LOG_RELEVANCE, WIDEST_LOG_RELEVANCE))  # type: ignore[no-any-return]

@@ -9,8 +9,6 @@ from bandit_worker.arrays import Floats
 from bandit_worker.clock import LONG_AGO_US, SECOND_US
 from bandit_worker.packing import Fields
 
-_SLOTS = 112
-
 
 def with_histories(fields: Fields) -> Fields:
     cells, pace = dict(fields["cells"]), fields["pace"]
@@ -23,7 +21,6 @@ def with_histories(fields: Fields) -> Fields:
     started_us = pace["started_us"] if pace["started_us"] > LONG_AGO_US else fields["last_shown_us"]
     run = pace["debut"] / max(pace["slot_trials"].max(), 1)
     born_us = started_us + (run * max(fields["last_shown_us"] - started_us, 0)).astype(np.int64)
-    no_time = np.zeros(1, np.int64)
     return fields | {
         "weighed_impressions": fields["impressions"].astype(float),
         "first_shown_us": np.minimum(born_us, fields["arms"]["last_shown_us"]),
@@ -43,10 +40,8 @@ def with_histories(fields: Fields) -> Fields:
         "typical_relevance": None,
         "fitted": {
             "clock_us": LONG_AGO_US,
-            "slot_weights": np.ones(_SLOTS),
+            "slot_weights": np.ones(1),
             "advice_weights": np.zeros(2),
-            "periods": {"start_us": no_time, "end_us": no_time},
-            "levels": np.ones(1),
         },
         "unfitted_trials": 0,
     }

@@ -1,6 +1,6 @@
 """How much of an arm's past still speaks for it, given that arms drift and sometimes jump.
 
-Tables are arms x periods. `expected` is the clicks that a usual arm would have had there.
+Tables are arms x periods, busiest first. `expected` is the clicks that a usual arm would have had.
 """
 
 import numpy as np
@@ -10,7 +10,8 @@ from bandit_worker.arrays import Floats
 from bandit_worker.learning.inference.prior import chances
 
 _SHAPE = 3.0  # of the Gamma from which an arm's factor comes, at first and after a jump
-_JUMPS_PER_HALF_LIFE = 0.5
+_JUMPS_PER_HALF_LIFE = np.array([0.15, 0.6, 2.5, 10])
+_JUMP_PRIOR = np.log([16, 4, 1, 0.25])
 _LATER_JUMPS = 2
 _DRIFTS = np.array([1e-5, 3e-4, 1e-3, 4e-3, 0.016, 0.06, 0.25])  # the variance that an hour adds
 _DRIFT_PRIOR = np.log([30, 4, 2, 1, 1, 0.5, 0.25])
@@ -20,19 +21,27 @@ _ARMS_FITTED = 40
 def jumps(expected: Floats, clicks: Floats, half_lives: Floats) -> tuple[Floats, Floats]:
     """For each step between periods: the chance of a jump there, and the variance that this adds.
 
-    It weighs one jump at each step against none. Past a likely jump, it looks again.
+    It weighs one jump at each step against none. Past a likely jump, it looks again. How often
+    arms jump is fitted, so where busy arms have, idle ones are suspected too.
     """
-    log_prior = np.log(np.minimum(_JUMPS_PER_HALF_LIFE * half_lives, 0.2))
-    chance, variance = _one_jump(expected, clicks, log_prior)
+    log_priors = np.log(np.minimum(np.outer(_JUMPS_PER_HALF_LIFE, half_lives), 0.3))
+    evidence, size = _one_jump(expected, clicks)
+    _, with_counts = _chances_against_none(evidence[:_ARMS_FITTED] + log_priors[:, None])
+    _, without = _chances_against_none(log_priors)
+    fit = (with_counts - without[:, None]).sum(axis=1)
+    log_prior = np.log(chances(fit + _JUMP_PRIOR) @ np.exp(log_priors))
+
+    chance, _ = _chances_against_none(evidence + log_prior)
+    variance = chance * size
     arms, found = np.arange(len(expected)), chance
     for _ in range(_LATER_JUMPS):
         if not (jumped := found.sum(axis=1) > 0.5).any():
             break
         arms, since = arms[jumped], np.arange(expected.shape[1]) > found[jumped].argmax(1)[:, None]
-        later = np.where(since[:, :-1], log_prior, -np.inf)
-        found, added = _one_jump(expected[arms] * since, clicks[arms] * since, later)
+        evidence, size = _one_jump(expected[arms] * since, clicks[arms] * since)
+        found, _ = _chances_against_none(np.where(since[:, :-1], evidence + log_prior, -np.inf))
         chance[arms] += found
-        variance[arms] += added
+        variance[arms] += found * size
     return chance, variance
 
 
@@ -41,7 +50,7 @@ def still_telling(expected: Floats, clicks: Floats, hours: Floats, jumped: Float
 
     How fast arms drift is fitted, by how well each speed would have predicted the busiest.
     """
-    busiest = np.argsort(-clicks.sum(axis=1))[:_ARMS_FITTED]
+    busiest = slice(_ARMS_FITTED)
     steps = jumped[busiest] + _DRIFTS[:, None, None] * hours
     _, shape, rate = _filter(expected[busiest], clicks[busiest], steps)
     fit = _evidence(shape + clicks[busiest], rate + expected[busiest]) - _evidence(shape, rate)
@@ -50,18 +59,22 @@ def still_telling(expected: Floats, clicks: Floats, hours: Floats, jumped: Float
     return np.cumprod(kept[:, ::-1], axis=1)[:, ::-1]
 
 
-def _one_jump(expected: Floats, clicks: Floats, log_prior: Floats) -> tuple[Floats, Floats]:
+def _one_jump(expected: Floats, clicks: Floats) -> tuple[Floats, Floats]:
+    """For a jump at each step: the log odds that the counts give it, and its squared size."""
     before = _SHAPE + np.cumsum([clicks, expected], axis=2)
     whole, before = before[..., -1:], before[..., :-1]
     after = np.maximum(whole - before, 0) + _SHAPE
     nothing = np.full(1, _SHAPE)
     odds = _evidence(*before) + _evidence(*after) - _evidence(*whole) - _evidence(nothing, nothing)
-    odds += log_prior
-    most = odds.max(axis=1, keepdims=True, initial=0)
-    chance = np.exp(odds - most)
-    chance /= chance.sum(axis=1, keepdims=True) + np.exp(-most)
-    size = np.log(after[0] * before[1] / (after[1] * before[0]))
-    return chance, chance * (size**2 + 1 / after[0])
+    return odds, np.log(after[0] * before[1] / (after[1] * before[0])) ** 2 + 1 / after[0]
+
+
+def _chances_against_none(log_odds: Floats) -> tuple[Floats, Floats]:
+    """From each step's odds against there being no jump. Also the logarithm of all odds' sum."""
+    most = log_odds.max(axis=-1, keepdims=True, initial=0)
+    odds = np.exp(log_odds - most)
+    total = odds.sum(axis=-1, keepdims=True) + np.exp(-most)
+    return odds / total, (np.log(total) + most)[..., 0]
 
 
 def _filter(expected: Floats, clicks: Floats, steps: Floats) -> tuple[Floats, Floats, Floats]:

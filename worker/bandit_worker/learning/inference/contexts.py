@@ -80,6 +80,13 @@ class ContextTable:
                 taken.append(feature)
         return [feature for feature in taken if feature.name != SEGMENT]
 
+    def shares(self, feature: Feature, trials: Floats) -> Floats:
+        """Arms x values: how these trials, given by arm and period, were shared among them."""
+        counts = self._by_column(self._share * trials.ravel()[self._entry], trials)
+        own = _by_value(*counts, feature.columns)
+        own[:, 0] += 1e-9
+        return own / own.sum(axis=1, keepdims=True)  # type: ignore[no-any-return]
+
     def mix(self, features: list[Feature]) -> Floats:
         """Arms x periods: the mean factor of the viewers to whom the arm was shown."""
         mix = np.ones(self._shape)
@@ -95,10 +102,7 @@ class ContextTable:
         self, name: str, counts: list[tuple[Floats, Floats]], prior: Rates, earlier: list[Feature]
     ) -> Feature:
         columns = np.array(list(self._contexts.columns[name].values()))
-        trials, clicks, pending = (
-            np.column_stack([np.maximum(total - table[:, columns].sum(1), 0), table[:, columns]])
-            for table, total in counts
-        )
+        trials, clicks, pending = (_by_value(*count, columns) for count in counts)
         explained = np.ones(trials.shape)
         for other in earlier:
             explained[:, 1:] *= self._explained_by(other, columns)
@@ -126,3 +130,9 @@ class ContextTable:
 
     def _table(self, values: Floats) -> Floats:
         return sum_by(self._entry, values, self._shape[0] * self._shape[1]).reshape(self._shape)
+
+
+def _by_value(table: Floats, total: Floats, columns: Ints) -> Floats:
+    """One feature's columns, after one for what they leave of the total."""
+    own = table[:, columns]
+    return np.column_stack([np.maximum(total - own.sum(axis=1), 0), own])

@@ -18,16 +18,18 @@ from bandit_worker.learning.inference.effects import ARM_SHAPE, Effects, fit_eff
 from bandit_worker.learning.inference.observations import HOUR_S, Observations
 from bandit_worker.learning.inference.rates import Rates
 from bandit_worker.learning.inference.segments import Pairs, Tastes, pair_of_cells
+from bandit_worker.learning.state.buckets import STEADY
 from bandit_worker.learning.state.cells import EXPOSURE, TRIALS
 from bandit_worker.learning.state.clocks import Present
 from bandit_worker.learning.state.delays import arrived_share, reached
-from bandit_worker.learning.state.fitted import Fitted
+from bandit_worker.learning.state.fitted import Fitted, Levels
 from bandit_worker.learning.state.statistics import Statistics
 
 _TRACKED_ARMS = 2000  # the busiest are followed through time, and by context
 _FITTED_ROWS = 30_000  # so many arms x periods x slots; the thinner arms are pooled by their age
 _FEWEST_FITTED, _MOST_FITTED = 32, 400
-_LEADING_SHARE = 0.3
+_LEADING_SHARE = 0.6
+_SHARP_STEP = 1.0  # in the logarithm of the level
 _HOUR_US = HOUR_S * SECOND_US
 
 
@@ -85,11 +87,9 @@ class Corrections:
     def slot_weights(self) -> Floats:
         return self.effects.slots / self.effects.slots.max()  # type: ignore[no-any-return]
 
-    @property
-    def fitted(self) -> Fitted:
-        effects = self.effects
-        weights = self.slot_weights, effects.advice_weights
-        return Fitted(self.now.clock_us, *weights, self.periods, np.exp(effects.levels))
+    def findings(self) -> tuple[Fitted, Levels]:
+        fitted = Fitted(self.now.clock_us, self.slot_weights, self.effects.advice_weights)
+        return fitted, Levels(self.periods, self.level, self._is_even)
 
     @cached_property
     def kept(self) -> Floats:
@@ -98,14 +98,26 @@ class Corrections:
 
     @cached_property
     def kept_table(self) -> Floats:
-        expected, clicks = self._table_expected, self._table_clicks
-        return changes.still_telling(expected, clicks, self._step_hours, self._jump_variance)
+        kept = changes.still_telling(*self._even_counts, self._step_hours, self._jump_variance)
+        return kept * self._is_even
 
     @cached_property
     def pending(self) -> Floats:
         """The reference trials whose clicks are on their way."""
         waiting = self.counted(self.faded * (1 - self.arrived))
         return waiting * self.slot_weights[self.rows.slot]
+
+    @cached_property
+    def recency(self) -> Floats:
+        """By bucket. Replayed trials are not recent."""
+        buckets = self.sums.buckets
+        return self.now.recency(buckets.mean_us) * ~buckets.settled
+
+    @cached_property
+    def recent(self) -> Floats:
+        """The trials of the last window, or else all."""
+        recent = self.counted(self.recency)
+        return recent if recent.any() else self.counted(self.faded)
 
     @cached_property
     def contexts(self) -> ContextTable | None:
@@ -130,14 +142,14 @@ class Corrections:
     def _take(self, effects: Effects, tastes: Floats | float) -> None:
         rows, self.effects = self.rows, effects
         self.level = np.exp(effects.levels - effects.levels[-1])  # by period
-        own = np.exp(effects.ageing(rows.ages()) + effects.advice(rows))
+        own = np.exp(effects.ageing(rows.ages) + effects.advice(rows))
         self.trials = rows.trials * self.slot_weights[rows.slot] * self.level[rows.period] * own
         self._usual_rate = effects.slots.max() * np.exp(effects.levels[-1] - effects.usual)
-        self._table_expected = self.table(self.trials * tastes) * self._usual_rate
+        self._is_even = self._even_periods(effects.levels)
+        expected = self.table(self.trials * tastes) * self._usual_rate
+        self._even_counts = expected * self._is_even, self._table_clicks * self._is_even
         half_lives = self._step_hours * _HOUR_US / self.now.half_life_us
-        self._jump_chance, self._jump_variance = changes.jumps(
-            self._table_expected, self._table_clicks, half_lives
-        )
+        self._jump_chance, self._jump_variance = changes.jumps(*self._even_counts, half_lives)
 
     def _fit_effects(self, splits: Mask, tastes: Floats | float) -> Effects:
         """An arm counts as a new one from each of its `splits` on."""
@@ -154,6 +166,14 @@ class Corrections:
         spells[:, 0] = 1
         spell = np.cumsum(spells)[group[rows.arm] * periods + rows.period]
         return fit_effects(rows.merged(spell, tastes), self._step_hours)
+
+    def _even_periods(self, levels: Floats) -> Mask:
+        """All but the short ones at the top of a sharp step, which may lie partly below it."""
+        before, own, after = levels[:-2], levels[1:-1], levels[2:]
+        clicks, is_even = self._table_clicks.sum(axis=0), np.ones(len(levels), bool)
+        is_even[1:-1] = own - np.minimum(before, after) < _SHARP_STEP
+        is_even |= self.periods.end_us - self.periods.start_us > 2**STEADY
+        return is_even | (clicks > clicks.sum() / 4)  # type: ignore[no-any-return]
 
     def _suspected_jumps(self) -> Mask:
         """Where the level fell, it may have been only the arm that had most of the clicks."""

@@ -105,7 +105,7 @@ def _request_beliefs(
             rows
         ]
     place_weight, relevance_weight = estimates.corrections.effects.advice_weights.tolist()
-    usual = np.exp(estimates.usual_advice[published]) - [1, 0]
+    usual = np.exp(estimates.circumstances.advice[published]) - [1, 0]
     return RequestBeliefs(
         -place_weight, relevance_weight, usual, values, tastes[published], spreads[published]
     )

@@ -20,8 +20,10 @@ ARM_SHAPE = 4.0  # arms are taken to differ by about a half, until their own cli
 
 # Ageing is a sum of curves 1 - exp(-age / time). Each of these priors is a standard deviation.
 _AGEING_HOURS = np.array([0.5, 2, 8, 32, 128])
-_AGEING_SPREADS = np.array([0.1, 0.2, 0.6, 2, 2])
-_AGE_GRID = np.append(0, np.geomspace(0.02, 1000, 120))
+_AGEING_SPREADS = np.array([0.1, 0.2, 0.7, 4, 5])
+_GRID_STEPS = (
+    300  # to each unit of ln(1 + hours). A look-up is several times faster than the curves
+)
 _ADVICE_MEANS, _ADVICE_SPREADS = np.array([0.0, 0.7]), np.array([0.2, 0.4])  # place, relevance
 _USUAL_RELEVANCE_SPREAD = 0.5
 _AGEING_ODDS, _ORDER_ODDS = 0.2, 0.5  # that there is any such effect
@@ -49,14 +51,20 @@ class Effects:
         return cls(np.ones(SLOTS), levels, ageing, _ADVICE_MEANS, 0.0, 0.0, np.zeros(0, int))
 
     def ageing(self, hours: Floats) -> Floats:
-        return np.interp(hours, _AGE_GRID, _ageing_curves(_AGE_GRID) @ self.ageing_weights)
+        step = (_GRID_STEPS * np.log1p(hours) + 0.5).astype(np.intp)
+        return (_CURVES_ON_GRID @ self.ageing_weights).take(step, mode="clip")  # type: ignore[no-any-return]
 
     def advice(self, rows: Observations) -> Floats | float:
         """For each row, the logarithm of its trials' mean factor, were their logarithms normal."""
         if not rows.has_advice:
             return 0.0
-        (mean, covariance), weights = rows.advice(), self.advice_weights
-        return (mean + covariance @ weights / 2) @ weights
+        place, relevance = self.advice_weights
+        weights = [
+            [place, relevance, 0, 0, 0],
+            [0, 0, place**2, 2 * place * relevance, relevance**2],
+        ]
+        mean, square = weights @ rows.moments.T / np.maximum(rows.trials, 1e-300)
+        return mean + (square - mean**2) / 2  # type: ignore[no-any-return]
 
 
 def fit_effects(rows: Observations, step_hours: Floats) -> Effects:
@@ -120,7 +128,7 @@ class _Design:
         self.order = slice(ends[3], ends[3] + rows.has_advice)
         self._x = x = np.zeros((len(rows), ends[-1]))
         x[np.arange(len(rows)), slot] = x[np.arange(len(rows)), ends[1] + rows.period] = 1
-        x[:, self.ageing] = _ageing_curves(rows.ages())
+        x[:, self.ageing] = _ageing_curves(rows.ages)
         if rows.has_advice:
             x[:, self.advice], self._covariance = rows.advice()
         self.centre = rows.trials @ x[:, ends[2] :] / rows.trials.sum()
@@ -202,3 +210,6 @@ class _Smoothness:
 
 def _ageing_curves(hours: Floats) -> Floats:
     return -np.expm1(-hours[:, None] / _AGEING_HOURS)  # type: ignore[no-any-return]
+
+
+_CURVES_ON_GRID = _ageing_curves(np.expm1(np.arange(7 * _GRID_STEPS) / _GRID_STEPS))

@@ -8,6 +8,7 @@ import numpy as np
 
 from bandit_worker.arrays import Floats, Ints, sum_by
 from bandit_worker.controls import ArmPrior
+from bandit_worker.learning.inference.circumstances import Circumstances
 from bandit_worker.learning.inference.contexts import Feature
 from bandit_worker.learning.inference.corrections import Corrections
 from bandit_worker.learning.inference.prior import USUAL_CLICK_RATE, Pooled, pooled_prior
@@ -19,7 +20,6 @@ from bandit_worker.learning.state.statistics import Statistics
 from bandit_worker.settings import ExperimentSettings
 
 _PAIRS_FILLED = 10_000  # leading arms x segments that get a belief before their first trial
-_AGEING_SPREAD = 0.4  # how much arms differ in the speed at which they age, as a share of it
 
 
 class Estimates:
@@ -42,14 +42,13 @@ class Estimates:
         self.exact_clicks: Ints = padded(statistics.clicks, self.size)
         self.corrections = corrections = Corrections(statistics, now)
         self.places, self.slot_weights = corrections.places, corrections.slot_weights
+        self.circumstances = Circumstances.of(corrections, self.size)
 
         if self.is_textbook:
-            self.factor = np.ones(self.size)
+            self.factor: Floats = np.ones(self.size)
             self.trials, self.clicks = 1.0 * self.impressions, 1.0 * self.exact_clicks
         else:
-            self.factor = np.exp(
-                self.ageing + self.usual_advice @ corrections.effects.advice_weights
-            )
+            self.factor = self.circumstances.factor
             self.trials, self.clicks = self.by_arm(self.cell_trials), self.by_arm(self.cell_clicks)
         self.prior = self.with_given_priors(self.pooled.prior)
         self.rates = self.prior.after(self.trials, self.clicks)
@@ -71,42 +70,15 @@ class Estimates:
     def cell_clicks(self) -> Floats:
         return self.corrections.by_cell(self.corrections.rows.clicks * self.corrections.kept)
 
-    @cached_property
-    def ageing(self) -> Floats:
-        """The logarithm of what age has done to each arm's rate."""
-        return self.corrections.effects.ageing(padded(self.corrections.ages_now(), self.size))
-
-    @cached_property
-    def usual_advice(self) -> Floats:
-        """Rows x 2: the mean logarithms of place and relevance, or all arms' for a new one."""
-        corrections, rows = self.corrections, self.corrections.rows
-        if not rows.has_advice:
-            return np.zeros((self.size, 2))
-        trials, *sums = (
-            padded(corrections.by_arm(column * corrections.kept), self.size)
-            for column in (rows.trials, *rows.moments.T[:2])
-        )
-        overall = np.sum(sums, axis=1) / max(trials.sum(), 1e-300)
-        return (np.transpose(sums) + 1e-6 * overall) / (trials[:, None] + 1e-6)  # type: ignore[no-any-return]
+    @property
+    def own_doubt(self) -> Floats:
+        """Each rate's variance, over its squared mean, that its counts do not show."""
+        return self.circumstances.doubt * (not self.is_textbook)
 
     @property
     def doubt(self) -> Floats:
-        """The variance of each log rate that its counts do not show. All arms share the level's."""
+        """With that of the site's level, which all arms share."""
         return self.own_doubt + self.corrections.effects.level_variance * (not self.is_textbook)
-
-    @cached_property
-    def own_doubt(self) -> Floats:
-        """An arm may have aged faster or slower than the others, since it was last seen much."""
-        if self.is_textbook:
-            return np.zeros(self.size)
-        corrections = self.corrections
-        weight = corrections.trials * corrections.kept
-        aged = padded(
-            corrections.by_arm(weight * corrections.effects.ageing(corrections.rows.ages())),
-            self.size,
-        )
-        since = self.ageing - aged / np.maximum(self.trials * self.factor, 1e-300)
-        return (_AGEING_SPREAD * since) ** 2  # type: ignore[no-any-return]
 
     @cached_property
     def names(self) -> list[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -74,6 +75,7 @@ class Observations(Table):
             totals(self.clicked, 1.0),
         )
 
+    @cached_property
     def ages(self) -> Floats:
         return np.maximum(self.hours / np.maximum(self.trials, 1e-300), 0)
 

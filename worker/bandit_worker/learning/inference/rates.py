@@ -46,7 +46,7 @@ class Rates(Table):
         return Rates.around(self.mean * factor, self.strength / factor)
 
     def blurred(self, variance: Floats) -> Rates:
-        """With this much more variance in the rate's logarithm."""
+        """With this much more variance, as a share of the squared mean."""
         mean = self.mean
         return Rates.around(mean, self.strength / (1 + variance * self.alpha / (1 - mean + 1e-3)))
 

@@ -1,15 +1,18 @@
 """Estimated regret: the clicks that the best arms would have earned, less those expected."""
 
+from collections.abc import Iterator
+from itertools import islice
+
 import numpy as np
 
-from bandit_worker.arrays import Floats, Ints, distinct, groups
+from bandit_worker.arrays import Floats, Ints, Rows, distinct, groups
 from bandit_worker.learning.inference.estimates import Estimates
 from bandit_worker.learning.inference.rates import Rates
-from bandit_worker.learning.state.cells import SLOT_STARTS
+from bandit_worker.learning.state.cells import SLOT_STARTS, Places
 
 _DRAWS = 48
 _CONTENDERS = 200
-_BUSIEST_SEGMENTS = 16  # the others are taken to lose as much a trial
+_BUSIEST_KINDS = 16  # of viewer; the others are taken to lose as much a trial
 
 
 def expected_regret(
@@ -20,27 +23,52 @@ def expected_regret(
     if len(cells) == 0:
         return 0.0
     places, trials = estimates.places[cells], trials[cells]
-    seen = trials * estimates.slot_weights[places.slot]
+    seen = estimates.slot_weights[places.slot]
     rank = SLOT_STARTS[places.slot] - SLOT_STARTS[estimates.places.slot.min()]
     arms, place = distinct(np.concatenate([places.arm, on_offer]))
     arm = place[: len(places)]
 
-    tastes = estimates.tastes
-    if tastes is None:
-        return _lost(estimates.rates[arms], arm, rank, seen, rng)
-    pairs, pair_rates = tastes.pairs, estimates.segment_rates(tastes)
-    segments = sorted(groups(places.segment), key=lambda group: -trials[group[1]].sum())
     lost = counted = 0.0
-    mean, strength = estimates.rates.mean, estimates.rates.strength
-    for segment, rows in segments[:_BUSIEST_SEGMENTS]:
-        own = slice(*np.searchsorted(pairs.segment, [segment, segment + 1]))
-        level = tastes.level[own][0]
-        rates = Rates.around(mean * level, strength / level)
-        rates.alpha[pairs.arm[own]] = pair_rates.alpha[own]
-        rates.beta[pairs.arm[own]] = pair_rates.beta[own]
-        lost += _lost(rates[arms], arm[rows], rank[rows], seen[rows], rng)
-        counted += trials[rows].sum()
+    for rates, rows, own in islice(_kinds_of_viewer(estimates, places, trials), _BUSIEST_KINDS):
+        lost += _lost(rates[arms], arm[rows], rank[rows], own * seen[rows], rng)
+        counted += own.sum()
     return float(lost * trials.sum() / counted)
+
+
+def _kinds_of_viewer(
+    estimates: Estimates, places: Places, trials: Floats
+) -> Iterator[tuple[Rates, Rows, Floats]]:
+    """Busiest first: every arm's rate among them, and their cells and trials.
+
+    They are told apart by the segment or by one feature of the context, whichever tells more.
+    """
+    tastes, contexts = estimates.tastes, estimates.corrections.contexts
+    feature = max(estimates.features, key=lambda feature: feature.tastes.variance, default=None)
+    if feature and contexts and feature.tastes.variance > (tastes.variance if tastes else 0):
+        rows, corrections = estimates.context_rows, estimates.corrections
+        shares = np.eye(1, len(feature.values) + 1).repeat(estimates.size, axis=0)
+        shares[rows] = contexts.shares(feature, corrections.table(corrections.recent))
+        own = shares[places.arm].T * trials
+        rates = feature.tastes.rates(estimates.prior[rows]).times(feature.tastes.level)
+        for value in np.argsort(-own.sum(axis=1)).tolist():
+            pairs = slice(value * len(rows), (value + 1) * len(rows))
+            level = feature.tastes.level[pairs][0]
+            yield _among(estimates, level, rows, rates[pairs]), slice(None), own[value]
+    elif tastes:
+        rates = estimates.segment_rates(tastes)
+        for segment, cells in sorted(groups(places.segment), key=lambda own: -trials[own[1]].sum()):
+            pairs = slice(*np.searchsorted(tastes.pairs.segment, [segment, segment + 1]))
+            level, arms = tastes.level[pairs][0], tastes.pairs.arm[pairs]
+            yield _among(estimates, level, arms, rates[pairs]), cells, trials[cells]
+    else:
+        yield estimates.rates, slice(None), trials
+
+
+def _among(estimates: Estimates, level: Floats, arms: Ints, own: Rates) -> Rates:
+    """The rates of viewers who click at that level, and have their `own` for some arms."""
+    rates = estimates.rates.times(level)
+    rates.alpha[arms], rates.beta[arms] = own.alpha, own.beta
+    return rates
 
 
 def _lost(rates: Rates, arm: Ints, rank: Ints, seen: Floats, rng: np.random.Generator) -> float:

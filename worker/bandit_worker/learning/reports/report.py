@@ -117,7 +117,7 @@ def _factors(estimates: Estimates) -> dict[str, Floats]:
         "position": total(arrived * seen),
         "level": total(levelled),
         "ageing": total(
-            levelled * np.exp(effects.ageing(rows.ages()) - estimates.ageing[rows.arm])
+            levelled * np.exp(effects.ageing(rows.ages) - estimates.circumstances.ageing[rows.arm])
         ),
         "advice": total(corrections.trials) / estimates.factor,
         "change": estimates.trials,

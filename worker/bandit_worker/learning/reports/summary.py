@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bandit_worker.arrays import Floats
 from bandit_worker.learning.inference.estimates import Estimates
 from bandit_worker.learning.reports.regret import expected_regret
 from bandit_worker.learning.state.delays import reached
@@ -39,12 +38,7 @@ def summarize(
     experiment: str, estimates: Estimates, top_arms: int, rng: np.random.Generator
 ) -> Summary:
     statistics, cells = estimates.statistics, estimates.statistics.cells
-    corrections = estimates.corrections
-    buckets = corrections.sums.buckets
-    recency = estimates.now.recency(buckets.mean_us) * ~buckets.settled
-    trials = corrections.by_cell(corrections.counted(recency))
-    if not trials.any():
-        trials = corrections.by_cell(corrections.counted(corrections.faded))
+    trials = estimates.corrections.by_cell(estimates.corrections.recent)
     total = max(float(trials.sum()), 1e-300)
     share = estimates.by_arm(trials) / total
     on_offer = np.flatnonzero(share)
@@ -54,7 +48,7 @@ def summarize(
     return Summary(
         experiment=experiment,
         live_arms=len(estimates.live),
-        ctr=_recent_ctr(estimates, recency),
+        ctr=_recent_ctr(estimates),
         estimated_regret=statistics.regret + uncharged,
         estimated_regret_per_trial=expected_regret(estimates, trials, on_offer, rng) / total,
         top_arm_share=float(share.max()),
@@ -66,14 +60,17 @@ def summarize(
     )
 
 
-def _recent_ctr(estimates: Estimates, recency: Floats) -> float:
+def _recent_ctr(estimates: Estimates) -> float:
     """Of plain counts, in which a heavy user weighs as much as any other."""
     corrections = estimates.corrections
     buckets = corrections.sums.buckets
     counts = np.array(
         [buckets.trials * corrections.arrived, buckets.clicks * reached(buckets, estimates.now)]
     )
-    (arrived, clicks), (all_trials, all_clicks) = counts @ recency, counts @ corrections.faded
+    (arrived, clicks), (all_trials, all_clicks) = (
+        counts @ corrections.recency,
+        counts @ corrections.faded,
+    )
     # The window ends at a click, so on sparse traffic it alone would be both noisy and too high.
     worth = max(clicks, arrived * all_clicks / max(all_trials, 1e-300))
     lent = min(max(_STEADYING_CLICKS - worth, 0) / max(all_clicks, 1e-300), 1.0)

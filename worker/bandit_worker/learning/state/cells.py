@@ -39,6 +39,7 @@ BY_EXPOSURE = (
     RELEVANCE_SQUARED,
     PLACE_X_RELEVANCE,
 )
+BY_CLICKS = (CLICKS, CLICKED_PLACE, CLICKED_RELEVANCE)
 
 
 class LogAdvice(NamedTuple):
@@ -108,7 +109,7 @@ class Cells:
         self.history.add(Sums.of(trials.buckets, trials.bucket, cell, values), now, STEADY)
 
     def add_clicked(self, places: Places, trials: Weighed, advice: LogAdvice, now: Present) -> None:
-        kinds = zip((CLICKS, CLICKED_PLACE, CLICKED_RELEVANCE), (1.0, *advice), strict=True)
+        kinds = zip(BY_CLICKS, (1.0, *advice), strict=True)
         values = {kind: trials.weight * value for kind, value in kinds if value is not None}
         sums = Sums.of(trials.buckets, trials.bucket, self.enrol(places), values)
         self.history.add(sums, now, STEADY)

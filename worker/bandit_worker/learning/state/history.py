@@ -11,13 +11,12 @@ import numpy as np
 from bandit_worker.arrays import Floats, Ints, Mask, distinct, sum_by
 from bandit_worker.learning.state.buckets import ANY_WIDTH, FINEST, PERIOD, Buckets
 from bandit_worker.learning.state.clocks import Present
+from bandit_worker.learning.state.fitted import Levels
 from bandit_worker.learning.state.keys import ABSENT, no_ints
 
 MAX_NUMBERS = 6_000_000  # past it, the oldest buckets merge, and those ahead of the clock widen
 _ROWS_WORTH_MERGING = 2048
 _ROWS_PER_PART = 32  # what a part costs by itself
-
-Weight = Callable[[Ints], Floats]  # from trials' times
 
 
 class Weighed(NamedTuple):
@@ -104,15 +103,43 @@ class History:
             spans = buckets.spans(now.clock_us, finest, widest)
             self._keep(replace(self.sums(), buckets=buckets).merged(*spans))
 
-    def size(self) -> int:
-        return sum(part.values.size for part in self.parts)
+    def __len__(self) -> int:
+        return sum(len(part.cell) for part in self.parts)
 
-    def widened(self, now: Present) -> tuple[Ints, Ints]:
+    def is_full(self) -> bool:
+        return len(self) * max((len(part.values) for part in self.parts), default=0) > MAX_NUMBERS
+
+    def widen(
+        self, now: Present, levels: Levels, exposures: Sequence[int], clicks: Sequence[int]
+    ) -> None:
+        """Merges buckets across which the site's click rate moved.
+
+        The kinds of sum that are `exposures` first take in each bucket's level against the
+        others'. Or an arm that was only tried at night would later seem poor.
+        """
+        sums = self.sums()
+        buckets, moved = sums.buckets.merged(*self._widest_spans(now))
+        period = levels.periods.of(sums.buckets.mean_us)
+        level, is_even = levels.level[period], levels.is_even[period]
+        # The common level is that of the clicks, so that an outage shrinks to nothing.
+        weight = level * sums.buckets.trials + 1e-100
+        scale = is_even * level * (sum_by(moved, weight) / sum_by(moved, weight * level))[moved]
+        scales = dict.fromkeys(exposures, scale[sums.bucket])
+        scales |= dict.fromkeys(clicks, 1.0 * is_even[sums.bucket])
+        values = {kind: row * scales.get(kind, 1) for kind, row in enumerate(sums.values)}
+        self._keep(Sums.of(buckets, moved[sums.bucket], sums.cell, values))
+
+    def renumber(self, new_cell: Callable[[Ints], Ints]) -> None:
+        """Moves each cell's sums to its new number. Cells may merge, and ABSENT ones go."""
+        moved = replace(self.sums(), cell=new_cell(self.sums().cell))
+        self.parts = [moved.only(moved.cell != ABSENT)]
+
+    def _widest_spans(self, now: Present) -> tuple[Ints, Ints]:
         """For each bucket, the widest span that its age allows, or that the limit asks for."""
         sums, ahead = self.sums(), PERIOD
         buckets, entries = sums.buckets, np.bincount(sums.bucket, minlength=len(sums.buckets))
         start_us, end_us = buckets.spans(now.clock_us, FINEST, ANY_WIDTH)
-        if sums.values.size <= MAX_NUMBERS:
+        if not self.is_full():
             return start_us, end_us
         # Only when clicks are held up for hours, and there are very many cells.
         if (is_ahead := buckets.mean_us > now.clock_us).any():
@@ -126,27 +153,6 @@ class History:
             is_old = end_us <= end_us[is_old].max()
             start_us[is_old], end_us[is_old] = start_us[is_old].min(), end_us[is_old].max()
         return start_us, end_us
-
-    def widen(self, now: Present, level: Weight, kinds: Sequence[int]) -> None:
-        """Merges buckets across which the site's click rate moved.
-
-        The `kinds` of sums that measure exposure first take in each bucket's `level` against the
-        others'. Or an arm that was only tried at night would later seem poor.
-        """
-        sums, spans = self.sums(), self.widened(now)
-        buckets, moved = sums.buckets.merged(*spans)
-        own = level(sums.buckets.mean_us)
-        common = sum_by(moved, own * sums.buckets.trials, len(buckets))
-        scale = own * buckets.trials[moved] / np.maximum(common[moved], 1e-300)
-        values = sums.values.copy()
-        for kind in (kind for kind in kinds if kind < len(values)):
-            values[kind] *= scale[sums.bucket]
-        self._keep(Sums.of(buckets, moved[sums.bucket], sums.cell, dict(enumerate(values))))
-
-    def renumber(self, new_cell: Callable[[Ints], Ints]) -> None:
-        """Moves each cell's sums to its new number. Cells may merge, and ABSENT ones go."""
-        moved = replace(self.sums(), cell=new_cell(self.sums().cell))
-        self.parts = [moved.only(moved.cell != ABSENT)]
 
     def _keep(self, merged: Sums) -> None:
         self.parts, self.rows_until_merge = [merged], len(merged.cell) + _ROWS_WORTH_MERGING

@@ -10,11 +10,12 @@ import numpy as np
 
 from bandit_worker.arrays import Floats, Ints, Mask
 from bandit_worker.clock import FAR_AHEAD_US, LONG_AGO_US, SECOND_US
-from bandit_worker.events.advice import log_places, log_relevances
+from bandit_worker.events.advice import log_places, log_relevances, median_log_relevance
 from bandit_worker.events.evidence import Evidence, Trials
 from bandit_worker.learning.state import contexts
 from bandit_worker.learning.state.buckets import Buckets
 from bandit_worker.learning.state.cells import (
+    BY_CLICKS,
     BY_EXPOSURE,
     NO_SEGMENT,
     Cells,
@@ -25,9 +26,9 @@ from bandit_worker.learning.state.cells import (
 from bandit_worker.learning.state.clocks import Present
 from bandit_worker.learning.state.contexts import Contexts
 from bandit_worker.learning.state.delays import note_delays
-from bandit_worker.learning.state.fitted import Fitted
+from bandit_worker.learning.state.fitted import Fitted, Levels
 from bandit_worker.learning.state.heavy_users import HeavyUsers
-from bandit_worker.learning.state.history import MAX_NUMBERS, History, Weighed
+from bandit_worker.learning.state.history import History, Weighed
 from bandit_worker.learning.state.keys import ABSENT, Roster, no_ints, padded
 from bandit_worker.learning.state.lift import Cohorts
 from bandit_worker.learning.state.linear import LinearSums
@@ -90,7 +91,7 @@ class Statistics:
         now: Present,
         settings: ExperimentSettings,
         max_segments: int,
-        fit: Callable[[], Fitted],
+        fit: Callable[[], tuple[Fitted, Levels]],
     ) -> None:
         """`evidence` is this experiment's alone. `fit` is called now and then, on this object."""
         shown, clicked = evidence.shown, evidence.clicked
@@ -107,7 +108,7 @@ class Statistics:
         )
         self.unfitted_trials += len(shown)
         if self._needs_fit(now, has_context):
-            self._take_fit(fit(), now)
+            self._take_fit(*fit(), now)
         for own in noted:
             if has_context:
                 self._note_contexts(own, now)
@@ -184,9 +185,7 @@ class Statistics:
         trials, weighed, exposure = noted.trials, noted.weighed, noted.weighed.weight
         if noted.is_shown:
             # An arm gets better slots from the viewers who like it, which is no part of a taste.
-            weights = zip(self.fitted.advice_weights, noted.advice, strict=True)
-            advice = sum(weight * logs for weight, logs in weights if logs is not None)
-            exposure = exposure * self.fitted.slot_weights[noted.slot] * np.exp(advice)
+            exposure = exposure * self.fitted.expected(noted.slot, noted.advice)
         if (has := ~trials.context.equals("")).any():
             rows = slice(None) if has.all() else has
             columns = self.contexts.read(trials.context[rows], trials.segment[rows], noted.is_shown)
@@ -207,24 +206,23 @@ class Statistics:
         if not trials.relevance.any():
             return LogAdvice(place, None)
         if self.typical_relevance is None:
-            given = trials.relevance[trials.relevance > 0]
-            self.typical_relevance = float(np.median(log_relevances(given, 0)))
+            self.typical_relevance = median_log_relevance(trials.relevance)
         return LogAdvice(place, log_relevances(trials.relevance, self.typical_relevance))
 
     def _needs_fit(self, now: Present, has_context: bool) -> bool:
-        """A fit costs as much as the history is long, so it waits for as many trials again."""
+        """A fit costs as much as the history is long, so it waits for a like number of trials."""
         trials, histories = self.unfitted_trials, (self.cells.history, self.contexts.history)
-        size = max(history.size() for history in histories)
+        entries = max(map(len, histories))
         is_stale = now.clock_us - self.fitted.clock_us > _WIDENING_US
         return (
-            (is_stale and trials > max(_TRIALS_WORTH_A_FIT, size // 16))
-            or (size > MAX_NUMBERS and trials > size // 16)
+            (is_stale and trials > max(_TRIALS_WORTH_A_FIT, entries // 2))
+            or (any(history.is_full() for history in histories) and trials > entries // 4)
             or (has_context and 2 * trials > self.impressions.sum())
         )
 
-    def _take_fit(self, fitted: Fitted, now: Present) -> None:
-        self.cells.history.widen(now, fitted.level, BY_EXPOSURE)
-        self.contexts.history.widen(now, fitted.level, [contexts.EXPOSURE])
+    def _take_fit(self, fitted: Fitted, levels: Levels, now: Present) -> None:
+        self.cells.history.widen(now, levels, BY_EXPOSURE, BY_CLICKS)
+        self.contexts.history.widen(now, levels, [contexts.EXPOSURE], [contexts.CLICKS])
         self.contexts.make_room(now)
         self.fitted, self.unfitted_trials = fitted, 0
 
