@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from bandit_worker.events.context import category, range_marks
+from bandit_worker.events.context import category, coarsen_numbers
 from bandit_worker.learning.model import Model
 from tests.learning.evidence import DAY, HOUR, counted, evidence, model_with, trials
 
@@ -53,11 +53,13 @@ def test_number_is_told_by_its_range():
     assert tastes["16 to 24"] / tastes["48 to 64"] == pytest.approx(3, rel=0.15)
 
 
-def test_marks_have_the_categories_of_their_numbers():
-    numbers = np.append(np.random.default_rng(0).normal(0, 20, 500), [0, 3, -31, 32, 1e308, 5e-300])
-    assert list(map(category, range_marks(numbers).tolist())) == list(
-        map(category, numbers.tolist())
-    )
+def test_coarsening_leaves_few_numbers_and_changes_no_category():
+    odd = [0, 3, -31.0, 32, 1e308, 5e-300, 10**400, "x", None, True, float("inf")]
+    values = np.random.default_rng(0).normal(0, 20, 500).tolist() + odd
+    contexts = [{"x": value} for value in values]
+    coarsen_numbers([None, {}, *contexts])
+    assert [category(context["x"]) for context in contexts] == list(map(category, values))
+    assert len({context["x"] for context in contexts}) < 60
     assert [category(v) for v in (True, 7.0, 40, -0.3, None, float("nan"), [1])] == [
         *("1", "7", "32 to 48", "-0.375 to -0.25"),
         *[None] * 3,

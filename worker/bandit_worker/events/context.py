@@ -17,6 +17,7 @@ INTERCEPT = "(intercept)"
 
 _LONGEST_CATEGORY = 100
 _EXACT_WHOLE_NUMBERS = 32  # hours, weekdays and small codes
+_CONTEXTS_GLANCED_AT = 16
 _ENCODER = msgspec.json.Encoder()
 
 
@@ -41,7 +42,7 @@ def category(value: object) -> str | None:
     if not _is_number(value):
         return None
     number = float(value)  # type: ignore[arg-type]
-    if number.is_integer() and abs(number) < _EXACT_WHOLE_NUMBERS:
+    if not _is_ranged(number):
         return str(int(number))
     fraction, exponent = math.frexp(number)
     start = math.floor(4 * abs(fraction)) / 4
@@ -49,13 +50,18 @@ def category(value: object) -> str | None:
     return "{:g} to {:g}".format(*sorted(2 * end for end in ends))
 
 
-def range_marks(numbers: Floats) -> Floats:
-    """One number for all those of a category, and itself of that category."""
-    fraction, exponent = np.frexp(numbers)
-    is_exact = (numbers == np.rint(numbers)) & (np.abs(numbers) < _EXACT_WHOLE_NUMBERS)
-    # Within the range, and never a small whole number.
-    marks = np.ldexp((np.trunc(4 * fraction) + np.sign(fraction) / 3) / 4, exponent)
-    return np.where(is_exact, numbers, marks)
+def coarsen_numbers(contexts: Sequence[dict[str, Any] | None]) -> None:
+    """Gives all numbers of one category the same value, or no two contexts would be alike.
+
+    It changes no category, so it need only find the features that the first few contexts have.
+    """
+    given = list(filter(None, contexts))
+    first = (item for context in given[:_CONTEXTS_GLANCED_AT] for item in context.items())
+    for name in {name for name, value in first if _is_ranged(value)}:
+        owners = [c for c in given if type(v := c.get(name)) is float or _is_ranged(v)]
+        marks = _range_marks(np.array([context[name] for context in owners], float))
+        for context, mark in zip(owners, marks.tolist(), strict=True):
+            context[name] = mark
 
 
 def context_labels(contexts: Sequence[Mapping[str, Any] | None], most_bytes: int) -> Labels:
@@ -86,6 +92,18 @@ def context_text(context: Mapping[str, Any] | None, most_bytes: int) -> str:
         usable = {name: usable[name] for name, total in totals if total < most_bytes}
         text = msgspec.json.encode(usable)
     return text.decode() if usable else ""
+
+
+def _is_ranged(value: Any) -> bool:
+    return _is_number(value) and not (abs(value) < _EXACT_WHOLE_NUMBERS and value % 1 == 0)
+
+
+def _range_marks(numbers: Floats) -> Floats:
+    fraction, exponent = np.frexp(numbers)
+    is_exact = (numbers == np.rint(numbers)) & (np.abs(numbers) < _EXACT_WHOLE_NUMBERS)
+    # Just inside the range, where no small whole number is.
+    marks = np.ldexp(np.trunc(4 * fraction) / 4 + np.sign(fraction) / 128, exponent)
+    return np.where(is_exact, numbers, marks)
 
 
 def _usable(context: Mapping[str, Any]) -> dict[str, str | float]:

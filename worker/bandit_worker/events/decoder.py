@@ -13,7 +13,7 @@ from bandit_worker.events.checking import Errors
 from bandit_worker.events.choosing import EventKind
 from bandit_worker.events.codecs.schemas import Schemas
 from bandit_worker.events.columns import NO_POSITION, Clicks, Decoded, Impressions
-from bandit_worker.events.context import context_labels
+from bandit_worker.events.context import coarsen_numbers, context_labels
 from bandit_worker.events.evidence import cohorts, viewers
 from bandit_worker.events.fields import OUR_NAMES
 from bandit_worker.events.keys import shards_of
@@ -154,9 +154,9 @@ class Decoder:
     def _contexts(self, batch: EventBatch, experiment: Labels) -> Labels:
         sections = list(map(self._settings.experiment, experiment.names))
         wanted = np.array([section.reads_context for section in sections], bool)[experiment.codes]
+        is_linear = np.array([section.is_linear for section in sections], bool)[experiment.codes]
         if not self._contexts_are_meant:
-            is_linear = np.array([section.is_linear for section in sections], bool)
-            wanted &= is_linear[experiment.codes] | batch.has(MARK)
+            wanted &= is_linear | batch.has(MARK)
         if not wanted.any():
             return Labels.blank(len(batch))
         # Decoding a team's contexts along with ours would slow a topic that has none of ours.
@@ -167,6 +167,8 @@ class Decoder:
             return Labels.blank(len(batch))
         if not wanted.all():
             contexts = [c if w else None for c, w in zip(contexts, wanted.tolist(), strict=True)]
+        if not is_linear.any():
+            coarsen_numbers(contexts)
         return context_labels(contexts, self._limits.context_bytes)
 
 

@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 
 from bandit_worker.arrays import Floats, Ints, Labels, Mask, distinct, sum_by
-from bandit_worker.events.context import category, range_marks
+from bandit_worker.events.context import category
 from bandit_worker.learning.state.buckets import PERIOD, STEADY
 from bandit_worker.learning.state.clocks import Present
 from bandit_worker.learning.state.history import History, Sums, Weighed
@@ -144,8 +144,6 @@ class Contexts:
 
 def _categories(found: list[Any]) -> tuple[Ints, list[str | None]]:
     """Each value's code, and the distinct categories."""
-    if set(map(type, found)) == {float}:  # often all different, so they are cut to ranges first
-        found = range_marks(np.array(found)).tolist()
     labels = Labels.of(found)
     categories = Labels.of(list(map(category, labels.names)))  # type: ignore[arg-type]
     return categories.codes[labels.codes], list(categories.names)

@@ -124,7 +124,7 @@ class History:
         # The common level is that of the clicks, so that an outage shrinks to nothing.
         weight = level * sums.buckets.trials + 1e-100
         scale = is_even * level * (sum_by(moved, weight) / sum_by(moved, weight * level))[moved]
-        scales = dict.fromkeys(exposures, scale[sums.bucket])
+        scales: dict[int, Floats] = dict.fromkeys(exposures, scale[sums.bucket])
         scales |= dict.fromkeys(clicks, 1.0 * is_even[sums.bucket])
         values = {kind: row * scales.get(kind, 1) for kind, row in enumerate(sums.values)}
         self._keep(Sums.of(buckets, moved[sums.bucket], sums.cell, values))
