@@ -251,3 +251,9 @@ def test_arms_past_the_limit_are_not_among_those_described(deployment, doctor):
     checks = doctor(limits={"arms_per_experiment": 8})
     assert checks["experiments"]["figures"] == {"default": {"arms": 8, "shown": 8}}
     assert checks["impressions"]["figures"]["usable_share"] == 8 / 30
+
+
+def test_experiments_are_described_with_what_the_default_policy_will_learn_from(deployment, doctor):
+    deployment.send([impression(n, "a", relevance=n % 2, context={"os": "ios"}) for n in range(30)])
+    figures = doctor()["experiments"]["figures"]
+    assert figures == {"default": {"arms": 1, "shown": 30, "context": 1, "relevance": 0.5}}

@@ -207,3 +207,12 @@ def test_a_broker_that_stops_answering_ends_the_export(deployment, command, tmp_
     assert ran.status == 1
     assert "no leader answers" in ran.err
     assert not (tmp_path / "log.csv").exists()
+
+
+@pytest.mark.parametrize("name", ["log.parquet", "log.csv"])
+def test_advice_is_exported_as_the_worker_takes_it(deployment, export, name):
+    advice = {"candidate_ranks": [7, None, -1, 1e30], "relevances": [1e-9, 2, None, 0.5]}
+    deployment.send([impression("i", list("abcd"), **advice)], [])
+    log, _ = export(name=name)
+    assert log["candidate_rank"].to_list() == [7, None, None, 65_534]
+    assert log["relevance"].to_list() == advice["relevances"]

@@ -6,6 +6,8 @@ import tomllib
 import zipfile
 from pathlib import Path
 
+import numpy as np
+import polars as pl
 import pytest
 
 from scripts.local_services.system import CLONE
@@ -141,3 +143,30 @@ def test_version_is_that_of_the_project(cli):
     project = tomllib.loads((CLONE / "pyproject.toml").read_text())["project"]
     ran = cli("--version")
     assert (ran.status, ran.out) == (0, f"bandit-worker {project['version']}\n")
+
+
+def test_arms_explains_what_a_replayed_log_says_of_order_relevance_context_and_users(cli, tmp_path):
+    rng, size = np.random.default_rng(0), 20_000
+    arm, rank, os = rng.integers([[2], [10], [2]], size=(3, size))
+    relevance = rng.lognormal(0, 0.3, size)
+    chance = 0.15 * relevance * (1 + rank) ** -0.5 * np.where(arm == os, 3, 1)
+    log = {
+        "arm": arm,
+        "click": rng.random(size) < chance,
+        "candidate_rank": rank,
+        "relevance": relevance,
+        "user": np.where(np.arange(size) % 5, np.arange(size), 0),
+        "context": [f'{{"os": "os-{n}"}}' for n in os[:-1]] + ["[1]"],
+    }
+    pl.DataFrame(log).write_csv(tmp_path / "advised.csv")
+    assert cli("replay", tmp_path / "advised.csv").status == 0
+
+    found = cli("arms", "default", "0", "--json").json()
+    weights = found["order_weight"], found["relevance_weight"], found["users"]
+    assert weights == pytest.approx((0.5, 1, 0.8), rel=0.2)
+    assert found["tastes"]["os"]["os-0"] / found["tastes"]["os"]["os-1"] == pytest.approx(
+        3, rel=0.2
+    )
+    out = cli("arms", "default", "0").out
+    for part in ("Your order", "Your relevance", "os = os-0", "level", "ageing", "change"):
+        assert part in out

@@ -125,3 +125,34 @@ def test_parameters_come_from_the_name_and_then_from_the_experiments_settings():
 def test_a_mistaken_policy_is_explained(name, cause):
     with pytest.raises(BanditError, match=cause):
         Contender.named(name)
+
+
+def test_default_is_judged_with_the_context_and_not_misled_by_noise_in_it():
+    rng, log = np.random.default_rng(1), log_of(8000)
+    likes = rng.choice(["a", "b"], len(log))
+    log = log.with_columns(
+        click=rng.random(len(log)) < np.where(log["arm"].to_numpy() == likes, 0.5, 0.05),
+        context=pl.Series(
+            [json.dumps({"likes": arm, "id": str(n)}) for n, arm in enumerate(likes)]
+        ),
+    )
+    assert (
+        judge(log, "thompson").dr.value
+        > 0.4
+        > 0.32
+        > judge(log.drop("context"), "thompson").dr.value
+    )
+
+
+def test_default_is_offered_the_logs_usual_order_and_relevance():
+    usual = {"a": 3, "b": 2, "c": 0, "d": 1}
+    log = log_of(20).with_columns(click=False, candidate_rank=pl.col("arm").replace_strict(usual))
+    log = log.with_columns(relevance=100.0 ** -pl.col("candidate_rank"))
+    first = chances_by_row(log, "thompson")[-1][0]
+    assert first[2] > 0.9
+    personal = log.with_columns(candidate_rank=pl.int_range(20))
+    told = [
+        any("caller's order" in note for note in evaluation_of(each, "thompson").notes)
+        for each in (log, personal)
+    ]
+    assert told == [False, True]

@@ -12,6 +12,7 @@ WIDEST_LOG_RELEVANCE = 7.0  # a thousandfold either way from the typical one
 _STEPS_PER_LOG = 512
 _CODE_OF_ONE = 2**15
 _LAST_CODE = 2**16 - 1
+LAST_RANK = _LAST_CODE - 1
 
 
 def no_advice(trials: int) -> Ints:
@@ -20,7 +21,7 @@ def no_advice(trials: int) -> Ints:
 
 def rank_codes(ranks: Floats) -> Ints:
     """Of places from 0, with NaN for none."""
-    return np.where(ranks >= 0, np.minimum(ranks + 1, _LAST_CODE), 0).astype(np.uint16)
+    return np.where(ranks >= 0, np.minimum(ranks, LAST_RANK) + 1, 0).astype(np.uint16)
 
 
 def relevance_codes(relevances: Floats) -> Ints:

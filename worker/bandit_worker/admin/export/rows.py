@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 import polars as pl
 
+from bandit_worker.events.advice import LAST_RANK
 from bandit_worker.events.batch import EventBatch, spelled
 from bandit_worker.events.columns import Impressions, KeyedSlates
 from bandit_worker.events.decoder import Decoder
@@ -90,6 +91,8 @@ def _details(batch: EventBatch) -> pl.DataFrame:
     numbers = {
         LISTED[name]: pl.Series(batch.numbers(name), nan_to_null=True) for name in _NUMBER_FIELDS
     }
+    rank = numbers["candidate_rank"].clip(upper_bound=LAST_RANK)  # as the worker takes it
+    numbers["candidate_rank"] = rank.set((rank < 0).fill_null(False), None).floor()
     key = trial_keys(
         hash_labels(spelled(columns["impression_id"]))[event],
         hash_labels(batch.arms()),
