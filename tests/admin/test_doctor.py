@@ -254,6 +254,9 @@ def test_arms_past_the_limit_are_not_among_those_described(deployment, doctor):
 
 
 def test_experiments_are_described_with_what_the_default_policy_will_learn_from(deployment, doctor):
-    deployment.send([impression(n, "a", relevance=n % 2, context={"os": "ios"}) for n in range(30)])
-    figures = doctor()["experiments"]["figures"]
-    assert figures == {"default": {"arms": 1, "shown": 30, "context": 1, "relevance": 0.5}}
+    context = {"os": "ios", "misspelt": None}
+    deployment.send([impression(n, "a", relevance=n % 2, context=context) for n in range(30)])
+    found = doctor()["experiments"]
+    assert (found["status"], found["details"][1]) == ("warning", "its context has: os")
+    assert "exp(score)" in found["details"][2]
+    assert found["figures"] == {"default": {"arms": 1, "shown": 30, "context": 1, "relevance": 0.5}}

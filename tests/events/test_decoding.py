@@ -228,7 +228,7 @@ def test_advice_is_read_from_our_names_or_a_teams():
     theirs, _ = decode([{"impression_id": 1, "items": items}], fields={"impression": names})
     for trials in (ours, theirs):
         assert np.exp(log_places(trials.rank)) == pytest.approx([5, 1])
-        assert np.exp(log_relevances(trials.relevance, 0)) == pytest.approx([2, 0.5], rel=1e-3)
+        assert np.exp(log_relevances(trials.relevance)) == pytest.approx([2, 0.5], rel=1e-3)
 
 
 @pytest.mark.parametrize("field", ["relevance", "relevances", "candidate_rank", "candidate_ranks"])

@@ -8,9 +8,9 @@ from tests.learning.evidence import DAY, counted, evidence, means, model_with, t
 SIZE = 100_000
 
 
-def learned(order_weight=0.0, relevance_weight=0.0, spread=0.5, scale=1.0):
+def learned(order_weight=0.0, relevance_weight=0.0, spread=0.5, scale=1.0, model=None):
     """Ten equal arms. The later ones tend to have the better advice and the better slot."""
-    rng, model = np.random.default_rng(0), model_with()
+    rng, model = np.random.default_rng(0), model or model_with()
     arm = rng.integers(10, size=SIZE)
     rank = rng.integers(12 - arm)
     relevance = np.exp(spread * (rng.normal(size=SIZE) + arm / 10))
@@ -82,3 +82,22 @@ def test_user_who_was_heavy_counts_again_once_that_has_faded():
     crowd(model, rng, 0, bot_share=0.2)
     model.absorb(counted({"later": (10, 1)}, at=6 * DAY, viewer=1))
     assert model.report("home").arm("later").users == 1
+
+
+@pytest.mark.parametrize(("power", "spread"), [(1, 0.5), (5, 0.1), (50, 0.01)])
+@pytest.mark.parametrize("outlier", [1e-9, 1000])
+def test_one_outlying_relevance_changes_next_to_nothing(power, spread, outlier):
+    model = learned(relevance_weight=power, spread=spread)
+    before = means(model)
+    model.absorb(counted({"0": (1, 0), "new": (1, 0)}, rank=0, relevance=outlier))
+    after = means(model)
+    assert after.pop("new") < 5 * max(before.values())
+    assert after == pytest.approx(before, rel=0.02)
+    assert model.report("home").relevance_weight == pytest.approx(power, rel=0.15)
+
+
+def test_odd_first_relevance_does_not_set_the_scale():
+    model = model_with()
+    model.absorb(counted({"0": (1, 0)}, relevance=1e-9))
+    report = learned(relevance_weight=1, model=model).report("home")
+    assert report.relevance_weight == pytest.approx(1, abs=0.1)

@@ -72,13 +72,21 @@ def test_ids_are_neither_kept_nor_published():
     assert fan_ratio(model, "kind") == pytest.approx(3, rel=0.15)
 
 
-def test_ids_that_came_in_a_trickle_give_their_columns_up():
+def test_ids_that_come_in_a_trickle_take_no_column():
     model = model_with()
-    for n in range(300):
-        context = json.dumps(dict.fromkeys("abcde", f"id-{n}"))
+    for n in range(100):
+        context = json.dumps(dict.fromkeys("abcde", f"id-{n}") | {"kind": n % 2})
         model.absorb(counted({"0": (1, 0)}, context=context))
-    for step in (1, 2, 3):
-        teach(model, lambda kind, rng: {"kind": kind}, at=2 * step * HOUR, seed=step)
+    assert b"id-" not in model.dump()["home"]
+    assert set(model._statistics["home"].contexts.features) == {"kind"}
+
+
+def test_values_that_were_once_common_make_room_for_new_ones():
+    model = model_with(half_life="1h")
+    teach(model, lambda kind, rng: {name: str(rng.integers(64)) for name in "abcd"})
+    for step in (1, 2):
+        teach(model, lambda kind, rng: {"kind": kind}, at=step * 6 * HOUR, seed=step)
+    teach(model, lambda kind, rng: {"kind": kind}, at=13 * HOUR, seed=3)
     assert fan_ratio(model, "kind") == pytest.approx(3, rel=0.15)
 
 

@@ -1,5 +1,7 @@
 """The site's level, ageing and sudden change: what an arm's past says about its present."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -116,3 +118,17 @@ def test_history_grows_with_the_logarithm_of_its_length():
         model.absorb(evidence(shown, rng.random(5000) < 0.05))
         sizes.append(len(model.dump()["home"]))
     assert sizes[-1] < 1.5 * sizes[7]
+
+
+@pytest.mark.parametrize(("start", "hours"), [(4, 2), (6, 36), (11, 60)])
+def test_clicks_that_seemed_lost_count_as_any_others_once_they_come(start, hours):
+    rng, model, late = np.random.default_rng(0), model_with(), []
+    for hour in range(start + hours + 6 * (hours < 24)):
+        arm = rng.choice(["a", "b", "then"][: 2 + (start <= hour < start + 2)], 5000)
+        shown = trials(arm, (hour + np.arange(5000) / 5000) * HOUR)
+        clicked, is_held = rng.random(5000) < 0.1, start <= hour < start + hours
+        model.absorb(evidence(shown, clicked & (not is_held)))
+        late += [shown[clicked]] * is_held
+    for clicked in late:
+        model.absorb(replace(evidence(clicked, True), shown=clicked[:0]))
+    assert means(model) == pytest.approx(dict.fromkeys(["a", "b", "then"], 0.1), rel=0.15)

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from pathlib import PurePath
 
 import numpy as np
 import pytest
@@ -24,7 +25,9 @@ def ranker_with(counts=EQUAL, order=0.0, relevance=1.0, usual=None, tastes=None)
         np.array(tastes or np.ones((rows, 2)), float),
         np.ones((rows, 2)),
     )
-    messages = publication().messages(replace(beliefs(counts), request=request), NO_CONTROLS, 1)
+    known = replace(beliefs(counts, segments={"de": counts}), request=request)
+    messages = publication().messages(known, NO_CONTROLS, 1)[::-1]
+    assert [b'"values"' in value for _, value in messages] == [False, True]
     ranker = Ranker(seed=0)
     ranker.apply(value for _, value in messages)
     return ranker
@@ -69,6 +72,7 @@ def test_relevance_leads_even_before_any_ranking_has_come():
     ("context", "leader"),
     [
         ({"os": "ios"}, 1),
+        ({"os": PurePath("ios")}, 1),
         ({"age": np.float32(17.5), "os": "new"}, 2),
         ({"age": 20.1, "os": "ios"}, 2),
     ],
@@ -77,6 +81,7 @@ def test_context_multiplies_by_the_tastes_of_its_values(context, leader):
     ranker = ranker_with(tastes=[(1, 1), (2, 1), (1, 4), (1, 1)])
     assert first(ranker, context={"age": None, "other": [1]})[leader] < 0.4
     assert first(ranker, context=context)[leader] > 0.99
+    assert first(ranker, context=context, segment="de")[leader] > 0.99
 
 
 def test_propensities_are_the_shares_that_are_served():
@@ -133,3 +138,8 @@ def test_learner_finds_all_three_in_what_a_ranker_logs(settings):
     ranker.apply(learner.publish())
     assert first(ranker, [0, 1], context={"os": 0})[0] > 0.9
     assert first(ranker, [0, 1], context={"os": 1})[1] > 0.9
+
+
+def test_context_that_is_no_mapping_is_named_before_any_ranking_uses_it():
+    with pytest.raises(BanditError, match="context must map"):
+        Ranker().rank("home", list("abc"), context="phone")

@@ -7,7 +7,7 @@ import pytest
 
 from bandit_worker import ArmPrior, Controls, Settings
 from bandit_worker.offline.simulation.comparison import compare
-from bandit_worker.offline.simulation.playing import EXPERIMENT, Bandit, play
+from bandit_worker.offline.simulation.playing import EXPERIMENT, Bandit, OwnOrder, play
 from bandit_worker.offline.simulation.scenario import Scenario
 
 
@@ -101,13 +101,6 @@ def test_learner_counts_the_clicks_that_came_in_time_and_no_others():
 
 @pytest.mark.parametrize("gives_relevance", [False, True])
 def test_default_keeps_up_with_a_personal_recommender(gives_relevance):
-    class OwnOrder:
-        def rank(self, candidates, k, viewer):
-            return candidates[:k]
-
-        def learn(self, impressions, clicks):
-            pass
-
     personal = {
         "personal_spread": 0.8,
         "recommender_knows": 0.7,

@@ -50,7 +50,7 @@ def print_explanation(status: ExperimentStatus, arm: str) -> None:
         ("clicks", f"{clicks:,}", "exact count"),
     ]
     if belief:
-        source = "given" if belief.prior_given else "shared by the experiment's arms"
+        source = "given" if belief.prior_given else "from all arms, at its age and advice"
         worth = f"worth {belief.prior_strength:,.1f} trials"
         rows += [
             *((name, f"x {getattr(belief, name):.3f}", why) for name, why in _FACTORS.items()),
@@ -65,7 +65,11 @@ def print_explanation(status: ExperimentStatus, arm: str) -> None:
             ("chance of being best", f"{belief.chance_best:.1%}", _rivals(belief)),
         ]
         rows += [
-            (f"{feature} = {value}", f"x {factor:.2f}", "its click rate among these viewers")
+            (
+                f"{feature} = {value}",
+                f"x {factor:.2f}",
+                "its rate among these viewers, over its mean",
+            )
             for feature, factors in belief.tastes.items()
             for value, factor in sorted(factors.items(), key=lambda item: -item[1])
         ]
@@ -79,10 +83,12 @@ def _rivals(belief: ArmReport) -> str:
 
 
 def _print_advice(status: ExperimentStatus) -> None:
-    if status.order_weight is not None:
-        print(f"Your order: a tenth candidate is worth {10**-status.order_weight:.2f} of a first")
     if status.relevance_weight is not None:
-        print(f"Your relevance: twice as much is worth x {2**status.relevance_weight:.2f}")
+        print(f"Your relevance: twice as much brings x {2**status.relevance_weight:.2f} the clicks")
+    if status.order_weight is not None:
+        beside = "" if status.relevance_weight is None else ", at equal relevance"
+        worth = 10**-status.order_weight
+        print(f"Your order{beside}: a tenth candidate gets x {worth:.2f} the clicks of a first")
 
 
 def _interval(belief: ArmReport) -> str:

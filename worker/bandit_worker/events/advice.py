@@ -7,8 +7,6 @@ import numpy as np
 
 from bandit_worker.arrays import Floats, Ints
 
-WIDEST_LOG_RELEVANCE = 7.0  # a thousandfold either way from the typical one
-
 _STEPS_PER_LOG = 512
 _CODE_OF_ONE = 2**15
 _LAST_CODE = 2**16 - 1
@@ -36,11 +34,5 @@ def log_places(codes: Ints) -> Floats:
     return np.log(np.maximum(codes, 1), dtype=float)
 
 
-def log_relevances(codes: Ints, typical: float) -> Floats:
-    """Less `typical`, and 0 for none."""
-    logs = (1.0 * codes - _CODE_OF_ONE) / _STEPS_PER_LOG - typical
-    return np.where(codes > 0, np.clip(logs, -WIDEST_LOG_RELEVANCE, WIDEST_LOG_RELEVANCE), 0)
-
-
-def median_log_relevance(codes: Ints) -> float:
-    return (float(np.median(codes[codes > 0])) - _CODE_OF_ONE) / _STEPS_PER_LOG
+def log_relevances(codes: Ints) -> Floats:
+    return (1.0 * codes - _CODE_OF_ONE) / _STEPS_PER_LOG

@@ -15,8 +15,8 @@ Context = Mapping[str, float | str | bool | None]
 
 INTERCEPT = "(intercept)"
 
-_LONGEST_CATEGORY = 100
-_EXACT_WHOLE_NUMBERS = 32  # hours, weekdays and small codes
+LONGEST_NAME = 100  # of a feature or a category, under the default policy
+_EXACT_WHOLE_NUMBERS = 8  # flags, weekdays and small counts
 _CONTEXTS_GLANCED_AT = 16
 _ENCODER = msgspec.json.Encoder()
 
@@ -38,7 +38,7 @@ def category(value: object) -> str | None:
     Ranges are two to a doubling, so they need no scale, and no outlier can move them.
     """
     if isinstance(value, str):
-        return value[:_LONGEST_CATEGORY]
+        return value[:LONGEST_NAME]
     if not _is_number(value):
         return None
     number = float(value)  # type: ignore[arg-type]

@@ -17,15 +17,21 @@ class Arms(Table):
     draw_beta: Floats
     theta: Floats  # arms x features; no features unless the policy is linucb
     inverse: Floats  # arms x the upper triangle of inverse(A), row by row
-    usual_rank: Floats
-    usual_relevance: Floats
-    tastes: Floats  # arms x the default policy's `values`
-    taste_spreads: Floats
 
     @property
     def click_rate(self) -> Floats:
         """Each arm's clicks over its own impressions; 0 where it has none."""
         return self.clicks / np.maximum(self.impressions, 1)
+
+
+@dataclass(frozen=True)
+class RequestTerms(Table):
+    """How a request moves each arm's draws under the default policy, in any segment."""
+
+    usual_rank: Floats
+    usual_relevance: Floats
+    tastes: Floats  # arms x the policy's `values`
+    taste_spreads: Floats
 
 
 def upper_triangle(matrices: Floats) -> Floats:

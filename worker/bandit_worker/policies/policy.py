@@ -10,7 +10,7 @@ import numpy as np
 
 from bandit_worker.arrays import Floats
 from bandit_worker.events.context import Context
-from bandit_worker.policies.arms import Arms
+from bandit_worker.policies.arms import Arms, RequestTerms
 from bandit_worker.policies.slates import Ordered, Pool, SlateSource
 from bandit_worker.settings import ExperimentSettings
 
@@ -26,7 +26,6 @@ class ExperimentState(NamedTuple):
     decisions: int
     previous: Policy | None  # as last published
     advice_weights: tuple[float, float] | None = None  # of order and relevance, where learned
-    values: Sequence[tuple[str, str]] = ()  # of the context, for `Arms.tastes`
 
 
 class Knowledge(Protocol):
@@ -35,6 +34,8 @@ class Knowledge(Protocol):
     def knows_any(self, names: Sequence[str]) -> bool: ...
 
     def arms(self, names: Sequence[str]) -> Arms: ...
+
+    def terms(self, names: Sequence[str]) -> RequestTerms: ...
 
     def feature_values(self, context: Context) -> Floats:
         """The context as a vector, in the order of `Arms.theta`."""
@@ -46,7 +47,7 @@ class Knowledge(Protocol):
         """`count` x standard normal draws, the same at every call."""
 
     def taste_columns(self, context: Context) -> tuple[int, ...]:
-        """The columns of `Arms.tastes` that hold for this viewer."""
+        """The columns of `RequestTerms.tastes` that hold for this viewer."""
 
     def uniform_draws(self, count: int) -> Floats:
         """`count` x draws between 0 and 1, the same at every call."""

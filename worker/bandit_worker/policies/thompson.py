@@ -12,7 +12,7 @@ from msgspec import Meta
 
 from bandit_worker.arrays import Floats
 from bandit_worker.events.context import Context
-from bandit_worker.policies.arms import Arms
+from bandit_worker.policies.arms import Arms, RequestTerms
 from bandit_worker.policies.policy import ExperimentState, Knowledge, Policy, Request, uniformly
 from bandit_worker.policies.slates import Pool, SlateSource
 
@@ -41,7 +41,7 @@ class Thompson(Policy, frozen=True, tag="thompson", omit_defaults=True):
     def at(cls, state: ExperimentState) -> Self:
         if state.advice_weights is None:
             return cls()
-        return cls(*state.advice_weights, tuple(state.values))
+        return cls(*state.advice_weights)
 
     def viewer_key(self, knowledge: Knowledge, context: Context) -> Hashable | None:
         return knowledge.taste_columns(context)
@@ -58,21 +58,21 @@ class Thompson(Policy, frozen=True, tag="thompson", omit_defaults=True):
             return Pool.of_draws(knowledge.draws(names), request.k, request.multipliers)
         # The cube root of such a draw is all but normal (Wilson and Hilferty, 1931), and sorts
         # alike. So one table of normal draws serves every arm, segment and context.
-        arms = knowledge.arms(names)
+        arms, terms = knowledge.arms(names), knowledge.terms(names)
         strength = arms.draw_alpha + arms.draw_beta
-        mean = arms.draw_alpha / strength * self._worth(arms, request)
+        mean = arms.draw_alpha / strength * self._worth(terms, request)
         variance = arms.draw_beta / (arms.draw_alpha * (strength + 1))  # over the squared mean
         for column in knowledge.taste_columns(request.context):
-            mean *= arms.tastes[:, column]
-            variance *= arms.taste_spreads[:, column] ** 2
+            mean *= terms.tastes[:, column]
+            variance *= terms.taste_spreads[:, column] ** 2
         root, variance = np.cbrt(mean), np.minimum(variance, _MOST_VARIANCE) / 9
         normal = knowledge.normal_draws(len(names))
         return Pool.of_normals(root * (1 - variance), root * np.sqrt(variance), normal, request.k)
 
-    def _worth(self, arms: Arms, request: Request) -> Floats:
-        places = np.arange(1, len(arms) + 1)
-        log_worth = np.log((1 + arms.usual_rank) / places) * (self.order_weight or 0)
+    def _worth(self, terms: RequestTerms, request: Request) -> Floats:
+        places = np.arange(1, len(terms) + 1)
+        log_worth = np.log((1 + terms.usual_rank) / places) * (self.order_weight or 0)
         if request.relevance is not None:
-            log_worth += np.log(request.relevance / arms.usual_relevance) * self.relevance_weight
+            log_worth += np.log(request.relevance / terms.usual_relevance) * self.relevance_weight
         worth: Floats = np.exp(log_worth - log_worth.max())
         return worth if request.multipliers is None else worth * request.multipliers

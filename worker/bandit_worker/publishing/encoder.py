@@ -15,7 +15,7 @@ from bandit_worker.events.context import INTERCEPT
 from bandit_worker.learning.beliefs import Beliefs, Posterior, RequestBeliefs, SegmentBeliefs
 from bandit_worker.learning.model import Model
 from bandit_worker.policies import POLICIES, Policy
-from bandit_worker.policies.arms import Arms, upper_triangle
+from bandit_worker.policies.arms import Arms, RequestTerms, upper_triangle
 from bandit_worker.policies.policy import ExperimentState
 from bandit_worker.serving.messages import (
     FORMAT,
@@ -81,20 +81,17 @@ class RankingEncoder:
         self, beliefs: Beliefs, controls: Controls, version: int
     ) -> list[tuple[bytes, bytes]]:
         """The key and value of each message. A Ranker needs all of them to use the version."""
-        request = _request_of(beliefs)
-        features, arms = _arms_of(beliefs, request)
+        features, arms = _arms_of(beliefs)
         allowed = np.flatnonzero([name not in controls.blocked for name in beliefs.arms])
         settings = self._settings.experiment(beliefs.experiment)
         # Retired arms take their impressions with them, but there was a trial in every decision.
         trials = max(int(beliefs.impressions.sum()), int(beliefs.decisions))
         previous = self._policies.get(beliefs.experiment)
         state = ExperimentState(settings, arms[allowed], trials, int(beliefs.decisions), previous)
-        if beliefs.request:
-            weights = (
-                _round(np.array([request.order_weight, request.relevance_weight]), _FACTOR_DIGITS)
-                + 0.0
-            )
-            state = state._replace(advice_weights=tuple(weights.tolist()), values=request.values)
+        if request := beliefs.request:
+            weights = np.array([request.order_weight, request.relevance_weight])
+            order_weight, relevance_weight = (_round(weights, _FACTOR_DIGITS) + 0.0).tolist()
+            state = state._replace(advice_weights=(order_weight, relevance_weight))
         policy = self._policies[beliefs.experiment] = POLICIES[settings.policy].at(state)
         segments = beliefs.segments if policy.reads_segments else {}
         heading = RankingMessage(
@@ -109,7 +106,7 @@ class RankingEncoder:
             policy=policy,
             paused=controls.paused,
             holdout=settings.holdout if controls.holdout is None else controls.holdout,
-            unseen=_unseen(beliefs.unseen, request),
+            unseen=_unseen(beliefs.unseen, None),
             arms=[],
         )
 
@@ -117,8 +114,14 @@ class RankingEncoder:
         scores[allowed] = policy.scores(state.arms, self._rng)
         shuffled = self._rng.permutation(allowed)  # so that ties fall differently each time
         order = shuffled[np.argsort(-scores[shuffled])]
-        ranked = _ranked(arms[order], beliefs.overall[order], scores[order])
-        messages = list(_parts(heading, ranked, sorted(controls.blocked), features))
+        overall, own_terms = heading, None
+        if request:  # said once, since it holds in every segment
+            terms = _terms_of(request)
+            told = msgspec.structs.replace(policy, values=request.values)
+            unseen, own_terms = _unseen(beliefs.unseen, terms[-1:]), terms[order]
+            overall = msgspec.structs.replace(heading, policy=told, unseen=unseen)
+        ranked = _ranked(arms[order], beliefs.overall[order], scores[order], own_terms)
+        messages = list(_parts(overall, ranked, sorted(controls.blocked), features))
 
         leaders = order[: max(1, SEGMENT_ENTRIES // max(1, len(segments)))]
         for name, segment in segments.items():
@@ -168,20 +171,12 @@ class RankingEncoder:
         return _ranked(listed[order], posterior[order], scores[order])
 
 
-def _request_of(beliefs: Beliefs) -> RequestBeliefs:
-    """Rounded, and neutral where the policy reads no request."""
-    if (request := beliefs.request) is None:
-        usual, none = (
-            np.tile([0.0, 1.0], (len(beliefs.arms) + 1, 1)),
-            np.empty((len(beliefs.arms) + 1, 0)),
-        )
-        return RequestBeliefs(0, 0, usual, [], none, none)
-    tables = {name: getattr(request, name) for name in ("usual", "tastes", "taste_spreads")}
-    rounded: dict[str, Any] = {name: _round(tables[name], _FACTOR_DIGITS) for name in tables}
-    return replace(request, **rounded)
+def _terms_of(request: RequestBeliefs) -> RequestTerms:
+    tables = (*request.usual.T, request.tastes, request.taste_spreads)
+    return RequestTerms(*(_round(table, _FACTOR_DIGITS) for table in tables))
 
 
-def _arms_of(beliefs: Beliefs, request: RequestBeliefs) -> tuple[list[str], Arms]:
+def _arms_of(beliefs: Beliefs) -> tuple[list[str], Arms]:
     """The features' names, the intercept first, and the arms."""
     features: list[str] = []
     theta: Floats = np.empty((len(beliefs.arms), 0))
@@ -199,36 +194,35 @@ def _arms_of(beliefs: Beliefs, request: RequestBeliefs) -> tuple[list[str], Arms
         beliefs.overall.draw_beta,
         theta,
         inverse,
-        request.usual[:-1, 0],
-        request.usual[:-1, 1],
-        request.tastes[:-1],
-        request.taste_spreads[:-1],
     )
 
 
-def _unseen(posterior: Posterior, request: RequestBeliefs) -> UnseenArm:
-    shapes = [_round(column).item() for column in posterior.columns().values()]
-    tastes = request.tastes[-1].tolist(), request.taste_spreads[-1].tolist()
-    fields: list[Any] = [*shapes, *request.usual[-1].tolist(), *tastes]
-    return UnseenArm(*fields)
+def _unseen(posterior: Posterior, terms: RequestTerms | None) -> UnseenArm:
+    shapes: list[Any] = [_round(column).item() for column in posterior.columns().values()]
+    return UnseenArm(*shapes, *(column[0] for column in _term_columns(terms)))
 
 
-def _ranked(arms: Arms, posterior: Posterior, scores: Floats) -> list[RankedArm]:
+def _ranked(
+    arms: Arms, posterior: Posterior, scores: Floats, terms: RequestTerms | None = None
+) -> list[RankedArm]:
     rounded = _round(np.array([scores, *posterior.columns().values()]))
     columns = [column.tolist() for column in (arms.name, *rounded, arms.impressions, arms.clicks)]
     # Unrounded: x' inverse x cancels most digits.
     linear = [table.tolist() if table.size else repeat(()) for table in (arms.theta, arms.inverse)]
-    usual = _unless(arms.usual_rank, 0), _unless(arms.usual_relevance, 1)
-    tastes: list[Any] = [()] * len(arms)
+    return list(map(RankedArm, *columns, *linear, *_term_columns(terms)))
+
+
+def _term_columns(terms: RequestTerms | None) -> list[list[Any]]:
+    """With the message's defaults, which are not sent, for what changes nothing."""
+    if terms is None:
+        return []
+    tastes: list[Any] = [()] * len(terms)
     spreads = tastes.copy()
-    for row in np.flatnonzero((arms.tastes != 1).any(axis=1)).tolist():
-        tastes[row], spreads[row] = arms.tastes[row].tolist(), arms.taste_spreads[row].tolist()
-    return list(map(RankedArm, *columns, *linear, *usual, tastes, spreads))
-
-
-def _unless(values: Floats, default: float) -> list[float | None]:
-    """None, which is not sent, in place of the default."""
-    return [None if value == default else value for value in values.tolist()]
+    for row in np.flatnonzero((terms.tastes != 1).any(axis=1)).tolist():
+        tastes[row], spreads[row] = terms.tastes[row].tolist(), terms.taste_spreads[row].tolist()
+    ranks = [rank or None for rank in terms.usual_rank.tolist()]
+    relevances = [None if own == 1 else own for own in terms.usual_relevance.tolist()]
+    return [ranks, relevances, tastes, spreads]
 
 
 def _round(values: Floats, digits: int = _DIGITS) -> Floats:

@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike
 
 from bandit_worker.arrays import Floats, Ints
 from bandit_worker.errors import BanditError
-from bandit_worker.events.advice import WIDEST_LOG_RELEVANCE
 
 LIST_POLICY_DRAWS = 500
+_WIDEST_LOG_RELEVANCE = 20.0
 
 
 class AffinityModel(Protocol):
@@ -50,15 +50,16 @@ def read_multipliers(values: ArrayLike, count: int, source: str) -> Floats:
 def read_relevance(values: ArrayLike, count: int) -> Floats:
     """Against their median, so that a scale which differs from request to request does no harm."""
     relevance = _read_numbers(values, count, "relevance")
-    if not np.all(np.isfinite(relevance) & (relevance > 0)):
+    if not (usable := np.isfinite(relevance) & (relevance > 0)).all():
         raise BanditError(
-            "relevance must be finite and above 0; for signed scores, pass exp(score)"
+            f"relevance must be finite and above 0, and [{usable.argmin()}] is not. Give an "
+            "unscored candidate a typical score, and pass exp(score) for signed ones"
         )
     if count == 0:
         return relevance
     logs = np.log(relevance)
     logs -= np.partition(logs, count // 2)[count // 2]
-    return np.exp(logs.clip(-WIDEST_LOG_RELEVANCE, WIDEST_LOG_RELEVANCE))  # type: ignore[no-any-return]
+    return np.exp(logs.clip(-_WIDEST_LOG_RELEVANCE, _WIDEST_LOG_RELEVANCE))  # type: ignore[no-any-return]
 
 
 def at_most_one(multipliers: Floats) -> Floats:

@@ -22,7 +22,7 @@ from bandit_worker.events.evidence import HOLDOUT_POLICY, PAUSED_POLICY
 from bandit_worker.serving.ids import Id, known_names, listed, optional_id, required_id, segment_id
 from bandit_worker.serving.offers import Offers, Personalization
 from bandit_worker.serving.personal import AffinityModel, SlotScorer, read_relevance
-from bandit_worker.serving.ranking import ArmId, Ranking
+from bandit_worker.serving.ranking import ArmId, Ranking, as_logged
 from bandit_worker.serving.sampler import Sampler
 from bandit_worker.serving.versions import Assembly, RankingVersion
 from bandit_worker.settings import Settings
@@ -225,6 +225,7 @@ def _viewer(
     """Reads the ids even where nothing will use them, so that a mistake shows at once."""
     past = known_names(history, "history"), known_names(shown, "shown")
     relative = None if relevance is None else read_relevance(relevance, candidates)
+    context = None if context is None else as_logged(context)
     return Personalization(segment_id(segment), context, scores, relative, *past)
 
 

@@ -11,6 +11,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from bandit_worker.errors import BanditError
 from bandit_worker.events.context import Context
 from bandit_worker.events.messages import MARK
 from bandit_worker.serving.ids import Id, optional_id, required_id, segment_id
@@ -77,7 +78,7 @@ class Ranking(Generic[ArmId]):
             "segment": segment_id(self.segment),
             "user": optional_id(self.user, "user"),
             "session": optional_id(self.session, "session"),
-            "context": self.context and _plain(dict(self.context)),
+            "context": self.context and as_logged(self.context),
         }
         return {name: value for name, value in event.items() if value is not None}
 
@@ -102,6 +103,18 @@ class Ranking(Generic[ArmId]):
         names = (str(required_id(arm, "arms")) for arm in self._drawn)
         by_name = dict(zip(names, of_drawn, strict=True))
         return [by_name.get(str(required_id(arm, "arms"))) for arm in self.arms]
+
+
+def as_logged(context: Context) -> Context:
+    """As the impression's JSON has it, and so as learning will know it."""
+    try:
+        values = dict(context)
+    except (TypeError, ValueError):
+        raise BanditError("context must map each feature's name to its value") from None
+    is_plain = all(
+        type(name) is str and type(value) in (str, int, bool) for name, value in values.items()
+    )
+    return values if is_plain else _plain(values)
 
 
 def _short(number: float) -> float:

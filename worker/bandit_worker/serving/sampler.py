@@ -2,15 +2,14 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from decimal import Decimal
 from itertools import repeat
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from bandit_worker.arrays import Floats
 from bandit_worker.events.context import Context, category, features
-from bandit_worker.policies.arms import Arms
+from bandit_worker.policies.arms import Arms, RequestTerms
 from bandit_worker.policies.slates import NORMAL_REACH, SlateSource
 from bandit_worker.serving.versions import UNSEEN_ROW, RankingVersion
 
@@ -82,9 +81,13 @@ class SegmentView:
             rows = map(current.rows[self.segment].get, names, rows)
         return current.arms[np.fromiter(rows, np.intp, len(names))]
 
+    def terms(self, names: Sequence[str]) -> RequestTerms:
+        current = self.sampler.current
+        rows = map(current.rows[None].get, names, repeat(UNSEEN_ROW))
+        return current.terms[np.fromiter(rows, np.intp, len(names))]
+
     def feature_values(self, context: Context) -> Floats:
-        plain = {name: _plain(value) for name, value in context.items()}
-        values = features({name: value for name, value in plain.items() if _is_usable(value)})
+        values = features({name: value for name, value in context.items() if _is_usable(value)})
         return np.array([values.get(name, 0.0) for name in self.sampler.current.features])
 
     def draws(self, names: Sequence[str]) -> Floats:
@@ -107,7 +110,7 @@ class SegmentView:
 
     def taste_columns(self, context: Context) -> tuple[int, ...]:
         found = (
-            columns.get(category(_plain(context.get(feature))))
+            columns.get(category(context.get(feature)))
             for feature, columns in self.sampler.current.taste_columns.items()
         )
         return tuple(column for column in found if column is not None)
@@ -129,13 +132,6 @@ class SegmentView:
         for name, row in zip(missing, rates.astype(np.float32), strict=True):
             drawn.setdefault(name, row.tobytes())  # another thread's draws may be in use by now
         return drawn
-
-
-def _plain(value: Any) -> Any:
-    """As the impression's JSON will have it."""
-    if isinstance(value, np.generic):
-        return value.item()
-    return float(value) if isinstance(value, Decimal) else value
 
 
 def _is_usable(value: object) -> bool:

@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 
 from bandit_worker.policies import Policy
-from bandit_worker.policies.arms import Arms, upper_triangle
+from bandit_worker.policies.arms import Arms, RequestTerms, upper_triangle
 from bandit_worker.policies.random import Random
 from bandit_worker.policies.thompson import Thompson
 from bandit_worker.serving.messages import FORMAT, Heading, RankedArm, RankingMessage, UnseenArm
@@ -28,7 +28,8 @@ _MESSAGE = msgspec.json.Decoder(RankingMessage)
 
 @dataclass(frozen=True)
 class RankingVersion:
-    arms: Arms  # the unseen arm, then every listed arm of every segment
+    arms: Arms  # the unseen arm, then the overall ranking's arms, then those of every segment
+    terms: RequestTerms  # as far as the overall ranking's
     rows: dict[str | None, dict[str, int]]  # segment, then name, to a row of `arms`
     policy: Policy = field(default_factory=Random)
     version: int | None = None
@@ -44,7 +45,7 @@ class RankingVersion:
     @classmethod
     def blank(cls) -> RankingVersion:
         """What is served where nothing has been published."""
-        return cls(_unseen(UnseenArm(), features=0), {None: {}})
+        return cls(_unseen(UnseenArm(), features=0), _terms([UnseenArm()], 0), {None: {}})
 
     @classmethod
     def of(cls, parts: Sequence[_Part]) -> RankingVersion:
@@ -63,8 +64,10 @@ class RankingVersion:
             segment = rows.setdefault(part.message.segment, {})
             segment.update(zip(part.arms.name.tolist(), numbers, strict=True))
             start = numbers.stop
+        overall = [part.terms for part in parts if part.message.segment is None]
         return cls(
             Arms.concatenate(tables),
+            RequestTerms.concatenate([_terms([first.unseen], len(_values(first))), *overall]),
             rows,
             first.policy,
             first.version,
@@ -73,7 +76,7 @@ class RankingVersion:
             first.holdout,
             frozenset(name for message in messages for name in message.blocked),
             features,
-            _taste_columns(first.policy, len(first.unseen.tastes)),
+            _taste_columns(first),
         )
 
 
@@ -126,6 +129,7 @@ class Assembly:
 class _Part:
     message: RankingMessage  # without its arms, which are far smaller as columns
     arms: Arms
+    terms: RequestTerms
 
 
 class _Draft:
@@ -136,9 +140,8 @@ class _Draft:
     def add(self, message: RankingMessage) -> None:
         if message.part >= message.parts:
             raise ValueError(f"it is part {message.part} of {message.parts}")
-        part = _Part(
-            msgspec.structs.replace(message, arms=[]), _columns(message.arms, message.unseen)
-        )
+        terms = _terms(message.arms if message.segment is None else [], len(_values(message)))
+        part = _Part(msgspec.structs.replace(message, arms=[]), _columns(message.arms), terms)
         parts = self._segments.setdefault(message.segment, {})
         parts[message.part] = part
         if len(parts) == message.parts and 0 in parts:
@@ -148,18 +151,22 @@ class _Draft:
         return None in self._whole and len(self._whole) > self._segments[None][0].message.segments
 
     def in_order(self) -> list[_Part]:
-        return [parts[number] for parts in self._segments.values() for number in sorted(parts)]
+        segments = sorted(self._segments.items(), key=lambda item: item[0] is not None)
+        return [parts[number] for _, parts in segments for number in sorted(parts)]
 
 
-def _taste_columns(policy: Policy, tastes: int) -> dict[str, dict[str | None, int]]:
+def _values(message: RankingMessage) -> Sequence[tuple[str, str]]:
+    return message.policy.values if isinstance(message.policy, Thompson) else ()
+
+
+def _taste_columns(message: RankingMessage) -> dict[str, dict[str | None, int]]:
     columns: dict[str, dict[str | None, int]] = {}
-    values = policy.values if isinstance(policy, Thompson) else ()
-    for column, (feature, value) in zip(range(tastes), values, strict=True):
+    for column, (feature, value) in enumerate(_values(message)):
         columns.setdefault(feature, {})[value] = column
     return columns
 
 
-def _columns(arms: Sequence[RankedArm], unseen: UnseenArm) -> Arms:
+def _columns(arms: Sequence[RankedArm]) -> Arms:
     def column(name: str, kind: type) -> np.ndarray:
         return np.fromiter(map(attrgetter(name), arms), kind, len(arms))
 
@@ -167,11 +174,6 @@ def _columns(arms: Sequence[RankedArm], unseen: UnseenArm) -> Arms:
         if arms and arms[0].theta:
             return np.array(list(map(attrgetter(name), arms)))
         return np.empty((len(arms), 0))
-
-    def factors(name: str) -> np.ndarray:
-        neutral = (1.0,) * len(unseen.tastes)
-        rows = (row or neutral for row in map(attrgetter(name), arms)) if neutral else ()
-        return np.fromiter(chain.from_iterable(rows), np.float32).reshape(len(arms), len(neutral))
 
     return Arms(
         column("arm", object),
@@ -181,6 +183,16 @@ def _columns(arms: Sequence[RankedArm], unseen: UnseenArm) -> Arms:
         column("draw_beta", float),
         matrix("theta"),
         matrix("inverse"),
+    )
+
+
+def _terms(arms: Sequence[RankedArm | UnseenArm], values: int) -> RequestTerms:
+    def factors(name: str) -> np.ndarray:
+        neutral = (1.0,) * values
+        rows = (row or neutral for row in map(attrgetter(name), arms)) if values else ()
+        return np.fromiter(chain.from_iterable(rows), np.float32).reshape(len(arms), values)
+
+    return RequestTerms(
         np.array([arm.usual_rank or 0.0 for arm in arms]),
         np.array([arm.usual_relevance or 1.0 for arm in arms]),
         factors("tastes"),
@@ -197,8 +209,4 @@ def _unseen(belief: UnseenArm, features: int) -> Arms:
         draw_beta=np.array([belief.draw_beta]),
         theta=np.zeros((1, features)),
         inverse=upper_triangle(np.eye(features)[None]),
-        usual_rank=np.array([belief.usual_rank or 0.0]),
-        usual_relevance=np.array([belief.usual_relevance or 1.0]),
-        tastes=np.array([belief.tastes], np.float32),
-        taste_spreads=np.array([belief.taste_spreads], np.float32),
     )

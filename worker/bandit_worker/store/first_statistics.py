@@ -21,6 +21,7 @@ def with_histories(fields: Fields) -> Fields:
     started_us = pace["started_us"] if pace["started_us"] > LONG_AGO_US else fields["last_shown_us"]
     run = pace["debut"] / max(pace["slot_trials"].max(), 1)
     born_us = started_us + (run * max(fields["last_shown_us"] - started_us, 0)).astype(np.int64)
+    no_keys = {"keys": np.zeros(0, np.uint32), "counts": np.zeros(0), "faded_to_us": LONG_AGO_US}
     return fields | {
         "weighed_impressions": fields["impressions"].astype(float),
         "first_shown_us": np.minimum(born_us, fields["arms"]["last_shown_us"]),
@@ -31,13 +32,10 @@ def with_histories(fields: Fields) -> Fields:
             "values": [],
             "together": np.zeros((0, 0)),
             "history": _history([]),
+            "newcomers": no_keys,
         },
-        "heavy_users": {
-            "viewer": np.zeros(0, np.uint32),
-            "trials": np.zeros(0),
-            "faded_to_us": LONG_AGO_US,
-        },
-        "typical_relevance": None,
+        "users": no_keys,
+        "relevance": {"recent": np.zeros(0), "centre": 0.0},
         "fitted": {
             "clock_us": LONG_AGO_US,
             "slot_weights": np.ones(1),

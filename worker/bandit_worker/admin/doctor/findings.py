@@ -1,5 +1,7 @@
 """What the topics, and a sample of them, say about whether the worker would learn."""
 
+import json
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -8,13 +10,16 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from bandit_worker.admin.doctor.sample import TopicSample
-from bandit_worker.arrays import groups
+from bandit_worker.arrays import Labels, groups
 from bandit_worker.clock import duration_us
 from bandit_worker.events.columns import Impressions
+from bandit_worker.events.context import LONGEST_NAME, category
 from bandit_worker.settings import Settings
 
 Status = Literal["ok", "warning", "failed", "skipped"]
 
+_MOSTLY = 0.9
+_NAMED_FEATURES = 24
 _NAMED_EXPERIMENTS = 10
 _VOUCHING_TRIALS = 20  # this many in a row show what time it is, despite a wrong clock
 _HOUR_MS = 3_600_000
@@ -72,6 +77,13 @@ def judge_times(sample: TopicSample[Impressions], settings: Settings) -> Finding
     )
 
 
+def _features(context: Labels) -> list[str]:
+    """The commonest that have a usable value."""
+    contexts = (json.loads(text) for text in context.trimmed().names if text)
+    names = Counter(name for own in contexts for name in own if category(own[name]) is not None)
+    return [name[:LONGEST_NAME] for name, _ in names.most_common(_NAMED_FEATURES)]
+
+
 def describe_experiments(sample: TopicSample[Impressions], settings: Settings) -> Finding:
     trials = sample.events.singly()[np.unique(sample.events.keys(), return_index=True)[1]]
     names, arms = trials.experiment.names, trials.arm.codes
@@ -91,6 +103,13 @@ def describe_experiments(sample: TopicSample[Impressions], settings: Settings) -
         notes += [f"with {field}: {share:.0%}" for field, share in shares.items()]
         finding.details.append(f"{names[code]} ({', '.join(notes)})")
         finding.figures[names[code]] = {"arms": count, "shown": len(rows)} | shares
+        if features := _features(trials.context[rows]):
+            finding.details.append(f"its context has: {', '.join(features)}")
+        if shares.get("relevance", 1) < _MOSTLY:
+            finding.status = "warning"
+            finding.details.append(
+                "a relevance that is not above 0 is absent: for signed scores, log exp(score)"
+            )
     for name in sorted(settings.experiments.keys() - {names[code] for code, _ in largest}):
         finding.status = "warning"
         finding.details.append(f"the settings name experiment {name}, which is not in the sample")

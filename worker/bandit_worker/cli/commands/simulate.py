@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -14,6 +15,7 @@ from bandit_worker.errors import BanditError
 if TYPE_CHECKING:
     from bandit_worker.offline.simulation.comparison import Interval
 
+_OWN_ORDER = "own-order"
 _USUAL_POLICIES = ["thompson", "thompson:prior=[1,1]", "epsilon-greedy", "ucb1"]
 _SCENARIO_HELP = (
     "A TOML file, or one of headlines, catalogue, news, slow-clicks, segments, drift, "
@@ -21,7 +23,8 @@ _SCENARIO_HELP = (
 )
 _POLICY_HELP = (
     "Once for each policy. Settings may follow a colon, as in epsilon-greedy:epsilon=0.2. "
-    f"Default: {' '.join(_USUAL_POLICIES)}, and linucb where viewers have a context."
+    f"Default: {' '.join(_USUAL_POLICIES)}, linucb where viewers have a context, and "
+    f"{_OWN_ORDER} where a recommender orders the candidates."
 )
 
 
@@ -37,7 +40,7 @@ def simulate(
     """Compare policies before a simulated audience, through the real Learner and Ranker."""
     from bandit_worker.offline.evaluation.contenders import Contender
     from bandit_worker.offline.simulation.comparison import compare
-    from bandit_worker.offline.simulation.playing import EXPERIMENT, Bandit
+    from bandit_worker.offline.simulation.playing import EXPERIMENT, Agent, Bandit, OwnOrder
     from bandit_worker.offline.simulation.scenario import load_scenario
 
     if plot:
@@ -45,8 +48,12 @@ def simulate(
 
         check_plot_path(plot)
     world, settings = load_scenario(scenario), settings_from(config)
-    agents = {}
-    for name in policy or _USUAL_POLICIES + ["linucb"] * (world.interests > 1):
+    agents: dict[str, Callable[[int], Agent]] = {}
+    usual = _USUAL_POLICIES + ["linucb"] * (world.interests > 1)
+    for name in policy or usual + [_OWN_ORDER] * (world.recommender_knows is not None):
+        if name == _OWN_ORDER:
+            agents[name] = lambda seed: OwnOrder()
+            continue
         contender = Contender.named(name)
         if contender.order:
             raise BanditError(f"--policy {name}: a fixed order can be evaluated, not simulated")

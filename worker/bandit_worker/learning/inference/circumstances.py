@@ -8,6 +8,7 @@ import numpy as np
 
 from bandit_worker.arrays import Floats
 from bandit_worker.learning.inference.corrections import Corrections
+from bandit_worker.learning.inference.effects import bounded_exp
 from bandit_worker.learning.state.keys import padded
 
 # How far an arm's ageing may be from the fitted one, as a share of it. Arms differ, and the fit is
@@ -43,7 +44,7 @@ class Circumstances:
             advice = tried_with + np.outer(age - tried_at, _advice_per_hour(corrections))
             advice = advice.clip([0, tried_with[:, 1].min()], tried_with.max(axis=0))
             moved += (advice - tried_with) @ effects.advice_weights
-        factor = np.exp(ageing + advice @ effects.advice_weights)
+        factor = bounded_exp(ageing + advice @ effects.advice_weights)
         return cls(ageing, advice, factor, np.expm1(np.minimum((_SPEED_SPREAD * moved) ** 2, 2)))
 
 

@@ -14,16 +14,9 @@ from bandit_worker.arrays import Floats, Ints, sum_by
 from bandit_worker.learning.inference.rates import Rates
 from bandit_worker.learning.inference.segments import SEGMENT_ODDS, Pairs, Tastes
 from bandit_worker.learning.state.buckets import Periods
+from bandit_worker.learning.state.categories import SEGMENT
 from bandit_worker.learning.state.clocks import Present
-from bandit_worker.learning.state.contexts import (
-    ALL,
-    CLICKS,
-    COLUMNS,
-    EXPOSURE,
-    SEGMENT,
-    WEIGHED,
-    Contexts,
-)
+from bandit_worker.learning.state.contexts import ALL, CLICKS, COLUMNS, EXPOSURE, WEIGHED, Contexts
 
 # Teams pass what they have, so a feature is less likely to matter than a segment is.
 _SPREAD_ODDS = SEGMENT_ODDS * [4, 1, 1, 1, 1, 1, 1, 1, 1]

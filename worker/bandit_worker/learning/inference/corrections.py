@@ -14,7 +14,7 @@ from bandit_worker.arrays import Floats, Mask, sum_by
 from bandit_worker.clock import SECOND_US
 from bandit_worker.learning.inference import changes
 from bandit_worker.learning.inference.contexts import ContextTable
-from bandit_worker.learning.inference.effects import ARM_SHAPE, Effects, fit_effects
+from bandit_worker.learning.inference.effects import ARM_SHAPE, Effects, bounded_exp, fit_effects
 from bandit_worker.learning.inference.observations import HOUR_S, Observations
 from bandit_worker.learning.inference.rates import Rates
 from bandit_worker.learning.inference.segments import Pairs, Tastes, pair_of_cells
@@ -89,7 +89,9 @@ class Corrections:
 
     def findings(self) -> tuple[Fitted, Levels]:
         fitted = Fitted(self.now.clock_us, self.slot_weights, self.effects.advice_weights)
-        return fitted, Levels(self.periods, self.level, self._is_even)
+        is_sharp = (np.abs(np.diff(self.effects.levels)) > _SHARP_STEP) | np.diff(self._is_even)
+        spell = np.cumsum(np.append(False, is_sharp))
+        return fitted, Levels(self.periods, self.level, self._is_even, spell)
 
     @cached_property
     def kept(self) -> Floats:
@@ -142,9 +144,9 @@ class Corrections:
     def _take(self, effects: Effects, tastes: Floats | float) -> None:
         rows, self.effects = self.rows, effects
         self.level = np.exp(effects.levels - effects.levels[-1])  # by period
-        own = np.exp(effects.ageing(rows.ages) + effects.advice(rows))
+        own = bounded_exp(effects.ageing(rows.ages) + effects.advice(rows))
         self.trials = rows.trials * self.slot_weights[rows.slot] * self.level[rows.period] * own
-        self._usual_rate = effects.slots.max() * np.exp(effects.levels[-1] - effects.usual)
+        self._usual_rate = effects.slots.max() * bounded_exp(effects.levels[-1:] - effects.usual)[0]
         self._is_even = self._even_periods(effects.levels)
         expected = self.table(self.trials * tastes) * self._usual_rate
         self._even_counts = expected * self._is_even, self._table_clicks * self._is_even

@@ -33,6 +33,7 @@ _LEVEL_MEMORY_HOURS = 6.0  # a swing comes back, so a long step is no wider than
 _LEVEL_TAILS = 3.0  # Student's degrees of freedom: an outage is one step, and not many
 _JUMP_DEVIATIONS = 3.0
 _STEPS = 25
+_WIDEST_LOG = 25.0
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,11 @@ class Effects:
         return mean + (square - mean**2) / 2  # type: ignore[no-any-return]
 
 
+def bounded_exp(logs: Floats) -> Floats:
+    """A factor that a wild fit cannot make overflow."""
+    return np.exp(np.clip(logs, -_WIDEST_LOG, _WIDEST_LOG))
+
+
 def fit_effects(rows: Observations, step_hours: Floats) -> Effects:
     """Newton's method. `rows` are merged, and `step_hours` lie between the periods."""
     periods = len(step_hours) + 1
@@ -81,7 +87,7 @@ def fit_effects(rows: Observations, step_hours: Floats) -> Effects:
         gradient, curvature = design.slopes(weights)
         covariance = np.linalg.inv(curvature + precision)
         step = covariance @ (gradient - precision @ (weights - design.prior_mean))
-        longest = np.abs(step).max()
+        longest = np.abs(step / design.units).max()
         weights += step / max(longest / 1.5, 1)
         smoothness.refit(weights[design.levels], covariance[design.levels, design.levels])
         if longest < 5e-3:
@@ -144,9 +150,11 @@ class _Design:
         self._guess = first_guess(sum_by(slot, rows.trials), self._observed[self.slots], gaps)
         self.prior_mean, spreads = np.zeros(ends[-1]), np.full(ends[-1], 1e3)
         self.prior_mean[self.slots], spreads[self.ageing] = np.log(self._guess), _AGEING_SPREADS
+        self.units = np.ones(ends[-1])  # of a large step
         if rows.has_advice:
             self._observed[self.advice] = rows.clicked.sum(0) - self.centre[-2:] * rows.clicks.sum()
             self.prior_mean[self.advice], spreads[self.advice] = self._advice_prior()
+            self.units[self.advice] = spreads[self.advice] / _ADVICE_SPREADS
         self.prior_precision = np.diag(spreads**-2.0)
         # The slots hold the mean rate, so the levels are to be 0 on average.
         self.prior_precision[self.levels, self.levels] += 1e3 * np.outer(*[self.click_shares] * 2)

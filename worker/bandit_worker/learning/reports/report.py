@@ -95,7 +95,7 @@ def explain(estimates: Estimates, blocked: Collection[str], rng: np.random.Gener
     slots, _ = distinct(estimates.places.slot)
     weights = zip(SLOT_STARTS[slots].tolist(), estimates.slot_weights[slots].tolist(), strict=True)
     place, relevance = estimates.corrections.effects.advice_weights.tolist()
-    has_relevance = estimates.statistics.typical_relevance is not None
+    has_relevance = len(estimates.statistics.relevance.recent) > 0
     return Report(dict(weights), -place or None, relevance if has_relevance else None, arms)
 
 

@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import compress
-from typing import Any
 
-import msgspec
 import numpy as np
 
-from bandit_worker.arrays import Floats, Ints, Labels, Mask, distinct, sum_by
-from bandit_worker.events.context import category
+from bandit_worker.arrays import Floats, Ints, Mask, distinct, sum_by
+from bandit_worker.events.keys import hash_texts
 from bandit_worker.learning.state.buckets import PERIOD, STEADY
+from bandit_worker.learning.state.busiest import BusiestKeys
+from bandit_worker.learning.state.categories import SEGMENT, Categories
 from bandit_worker.learning.state.clocks import Present
 from bandit_worker.learning.state.history import History, Sums, Weighed
 from bandit_worker.learning.state.keys import ABSENT
 
-SEGMENT = ""  # the feature under which segments are noted, so that context need not repeat them
 CLICKS, EXPOSURE = range(2)  # the kinds of sum
 
 # A cell is an arm and a column. The first two count every trial that has a context: by its weight
@@ -29,6 +28,7 @@ COLUMNS = 256
 _MOST_FEATURES = 24
 _MOST_VALUES_PER_FEATURE = 64
 _RAREST_SHARE = 0.002
+_FEWEST_LISTS = 20
 
 
 @dataclass
@@ -37,6 +37,7 @@ class Contexts:
     values: list[str] = field(default_factory=list)
     together: Floats = field(default_factory=lambda: np.zeros((0, 0)))  # trials, by two columns
     history: History = field(default_factory=History)
+    newcomers: BusiestKeys = field(default_factory=BusiestKeys)  # trials of values with no column
 
     @cached_property
     def columns(self) -> defaultdict[str, dict[str | None, int]]:
@@ -50,34 +51,37 @@ class Contexts:
     def width(self) -> int:
         return FIRST_VALUE + len(self.values)
 
-    def read(self, context: Labels, segment: Labels, shown: bool) -> Ints:
-        """Features x trials: each value's column. Only trials that are `shown` bring new values."""
-        segments = len(segment.names)
-        kinds, kind = distinct(context.codes.astype(np.int64) * segments + segment.codes)
-        texts = ",".join(map(context.names.__getitem__, (kinds // segments).tolist()))
-        viewers: list[dict[str, Any]] = msgspec.json.decode(f"[{texts}]")
-        trials = np.bincount(kind).astype(float)
-        features = [*self.features, SEGMENT, *sorted(set().union(*viewers) if shown else ())]
-        found = np.full((0, len(kinds)), OTHER)
-        for feature in dict.fromkeys(features):
-            if len(found) == _MOST_FEATURES:
-                break
-            if feature == SEGMENT:
-                codes, values = kinds % segments, [name or None for name in segment.names]
-            else:
-                codes, values = _categories([viewer.get(feature) for viewer in viewers])
-            if shown:
-                self._enrol(feature, values, sum_by(codes, trials, len(values)))
-            if known := self.columns.get(feature):
-                found = np.vstack([found, np.array([known.get(v, OTHER) for v in values])[codes]])
-        if shown:
-            self._note_company(found, trials)
-        return found[:, kind]
+    def enrol(self, found: Categories, list_length: float, now: Present) -> None:
+        """Gives columns to the values that have become common. Ids never do, and are not kept."""
+        new, trials = [(SEGMENT, "")], [found.trials.sum()]  # no segment's name, so all trials
+        for feature, (codes, values) in found.features.items():
+            known, own = self.columns.get(feature, {}), sum_by(codes, found.trials, len(values))
+            for code in np.argsort(-own)[: _MOST_VALUES_PER_FEATURE * 2].tolist():
+                if (value := values[code]) is not None and value not in known:
+                    new.append((feature, value))
+                    trials.append(own[code])
+        keys = hash_texts([f"{feature}\0{value}" for feature, value in new]).astype(np.uint32)
+        self.newcomers.add(keys, np.array(trials), now.watermark_us)
+        counts = self.newcomers.of(keys)
+        least = max(_FEWEST_LISTS * list_length, _RAREST_SHARE * counts[0])
+        for place in 1 + np.argsort(-counts[1:], kind="stable"):
+            feature, value = new[place]
+            if counts[place] >= least and self._has_room(feature):
+                self.columns[feature][value] = self.width
+                self.features.append(feature)
+                self.values.append(value)
 
     def add(
-        self, kind: int, trials: Weighed, columns: Ints, exposure: Floats, now: Present
+        self, kind: int, trials: Weighed, found: Categories, exposure: Floats, now: Present
     ) -> None:
-        """`columns` is what `read` gave."""
+        columns = np.full((0, len(found.trials)), OTHER)  # features x kinds of viewer
+        for feature, (codes, values) in found.features.items():
+            if known := self.columns.get(feature):
+                own = np.array([known.get(value, OTHER) for value in values])
+                columns = np.vstack([columns, own[codes]])
+        if kind == EXPOSURE:
+            self._note_company(columns, found.trials)
+        columns = columns[:, found.kind]
         buckets, moved = trials.buckets.merged(*trials.buckets.spans(now.clock_us, PERIOD, STEADY))
         # Numbered densely at each step, which spares a sort.
         arms = int(trials.arm.max()) + 1
@@ -87,44 +91,35 @@ class Contexts:
         every = np.arange(len(pairs))
         bucket, arm = np.divmod(pairs[np.concatenate([every, every, pair_of])], arms)
         column = np.concatenate([np.repeat([WEIGHED, ALL], len(pairs)), column])
-        values = np.zeros((kind + 1, len(arm)))
-        values[kind] = np.concatenate(
+        sums = np.zeros((kind + 1, len(arm)))
+        sums[kind] = np.concatenate(
             [
                 np.bincount(pair, trials.weight),
                 np.bincount(pair, exposure),
                 sum_by(entry, np.tile(exposure, len(columns)), len(entries)),
             ]
         )
-        self.history.add(Sums(buckets, bucket, arm * COLUMNS + column, values), now, STEADY, PERIOD)
+        self.history.add(Sums(buckets, bucket, arm * COLUMNS + column, sums), now, STEADY, PERIOD)
 
     def keep_arms(self, new_arm: Ints) -> None:
         """`new_arm` is each arm's new number, or ABSENT."""
         self.history.renumber(lambda cell: _cells(new_arm[cell // COLUMNS], cell % COLUMNS))
 
     def make_room(self, now: Present) -> None:
-        """Where no more values fit, the rare ones go. Ids would otherwise keep every column."""
+        """Where no more values fit, the rare ones go."""
         sums = self.history.sums()
         faded = sums.kind(EXPOSURE) * now.fading(sums.buckets.mean_us)[sums.bucket]
         trials = sum_by(sums.cell % COLUMNS, faded, self.width)
         kept = trials >= _RAREST_SHARE * trials[ALL]
         kept[:FIRST_VALUE] = True
-        kept[FIRST_VALUE:] |= np.array([self._room(name) > 0 for name in self.features], bool)
+        kept[FIRST_VALUE:] |= np.array([self._has_room(name) for name in self.features], bool)
         if not kept.all():
             self._keep_columns(kept)
 
-    def _room(self, feature: str) -> int:
+    def _has_room(self, feature: str) -> bool:
         own = len(self.columns.get(feature, ()))
-        return min(_MOST_VALUES_PER_FEATURE - own, COLUMNS - self.width)
-
-    def _enrol(self, feature: str, values: list[str | None], trials: Floats) -> None:
-        new: Counter[str] = Counter()
-        for code in np.flatnonzero(trials >= _RAREST_SHARE * trials.sum()).tolist():
-            if (value := values[code]) is not None and value not in self.columns.get(feature, ()):
-                new[value] += trials[code]
-        for value, _ in new.most_common(self._room(feature)):
-            self.columns[feature][value] = self.width
-            self.features.append(feature)
-            self.values.append(value)
+        is_admitted = own > 0 or len(self.columns) < _MOST_FEATURES
+        return is_admitted and own < _MOST_VALUES_PER_FEATURE and self.width < COLUMNS
 
     def _note_company(self, columns: Ints, trials: Floats) -> None:
         width, weights = self.width, np.tile(trials, len(columns))
@@ -140,13 +135,6 @@ class Contexts:
         vars(self).pop("columns", None)
         column = np.where(kept, np.cumsum(kept) - 1, ABSENT)
         self.history.renumber(lambda cell: _cells(cell // COLUMNS, column[cell % COLUMNS]))
-
-
-def _categories(found: list[Any]) -> tuple[Ints, list[str | None]]:
-    """Each value's code, and the distinct categories."""
-    labels = Labels.of(found)
-    categories = Labels.of(list(map(category, labels.names)))  # type: ignore[arg-type]
-    return categories.codes[labels.codes], list(categories.names)
 
 
 def _cells(arm: Ints, column: Ints) -> Ints:

@@ -20,7 +20,7 @@ class Fitted:
         """What each trial's slot and advice do to its chance of a click."""
         pairs = zip(self.advice_weights, advice, strict=True)
         worth = sum(weight * logs for weight, logs in pairs if logs is not None)
-        return self.slot_weights.take(slot, mode="clip") * np.exp(worth)  # type: ignore[no-any-return]
+        return self.slot_weights.take(slot, mode="clip") * np.exp(np.clip(worth, -25, 25))  # type: ignore[no-any-return]
 
 
 @dataclass(frozen=True)
@@ -30,3 +30,4 @@ class Levels:
     periods: Periods
     level: Floats
     is_even: Mask  # false where an outage began or ended within it, so that its level fits no arm
+    spell: Ints  # a number that changes where the level steps sharply

@@ -110,17 +110,27 @@ class History:
         return len(self) * max((len(part.values) for part in self.parts), default=0) > MAX_NUMBERS
 
     def widen(
-        self, now: Present, levels: Levels, exposures: Sequence[int], clicks: Sequence[int]
+        self,
+        now: Present,
+        levels: Levels,
+        final_us: int,
+        exposures: Sequence[int],
+        clicks: Sequence[int],
     ) -> None:
         """Merges buckets across which the site's click rate moved.
 
         The kinds of sum that are `exposures` first take in each bucket's level against the
-        others'. Or an arm that was only tried at night would later seem poor.
+        others'. Or an arm that was only tried at night would later seem poor. That cannot be
+        undone, so an outage stays apart until `final_us`, after which its clicks may yet come.
         """
         sums = self.sums()
-        buckets, moved = sums.buckets.merged(*self._widest_spans(now))
-        period = levels.periods.of(sums.buckets.mean_us)
-        level, is_even = levels.level[period], levels.is_even[period]
+        period, (start_us, end_us) = (
+            levels.periods.of(sums.buckets.mean_us),
+            self._widest_spans(now),
+        )
+        is_final = end_us < final_us
+        level, is_even = levels.level[period], levels.is_even[period] | ~is_final
+        buckets, moved = sums.buckets.merged(start_us, end_us + levels.spell[period] * ~is_final)
         # The common level is that of the clicks, so that an outage shrinks to nothing.
         weight = level * sums.buckets.trials + 1e-100
         scale = is_even * level * (sum_by(moved, weight) / sum_by(moved, weight * level))[moved]
@@ -136,7 +146,7 @@ class History:
 
     def _widest_spans(self, now: Present) -> tuple[Ints, Ints]:
         """For each bucket, the widest span that its age allows, or that the limit asks for."""
-        sums, ahead = self.sums(), PERIOD
+        sums = self.sums()
         buckets, entries = sums.buckets, np.bincount(sums.bucket, minlength=len(sums.buckets))
         start_us, end_us = buckets.spans(now.clock_us, FINEST, ANY_WIDTH)
         if not self.is_full():

@@ -9,11 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from bandit_worker.arrays import Floats, Ints, Mask
-from bandit_worker.clock import FAR_AHEAD_US, LONG_AGO_US, SECOND_US
-from bandit_worker.events.advice import log_places, log_relevances, median_log_relevance
+from bandit_worker.clock import DAY_US, FAR_AHEAD_US, LONG_AGO_US, SECOND_US
+from bandit_worker.events.advice import log_places
 from bandit_worker.events.evidence import Evidence, Trials
 from bandit_worker.learning.state import contexts
 from bandit_worker.learning.state.buckets import Buckets
+from bandit_worker.learning.state.busiest import BusiestKeys
+from bandit_worker.learning.state.categories import Categories
 from bandit_worker.learning.state.cells import (
     BY_CLICKS,
     BY_EXPOSURE,
@@ -27,18 +29,20 @@ from bandit_worker.learning.state.clocks import Present
 from bandit_worker.learning.state.contexts import Contexts
 from bandit_worker.learning.state.delays import note_delays
 from bandit_worker.learning.state.fitted import Fitted, Levels
-from bandit_worker.learning.state.heavy_users import HeavyUsers
+from bandit_worker.learning.state.heavy_users import user_weights
 from bandit_worker.learning.state.history import History, Weighed
 from bandit_worker.learning.state.keys import ABSENT, Roster, no_ints, padded
 from bandit_worker.learning.state.lift import Cohorts
 from bandit_worker.learning.state.linear import LinearSums
 from bandit_worker.learning.state.pace import Pace
+from bandit_worker.learning.state.relevance import RelevanceScale
 from bandit_worker.settings import ExperimentSettings
 from bandit_worker.settings.sections import LimitSettings
 
 _HALF_LIVES_KEPT = 10  # after retirement; a thousandth of the evidence is then left
 _WIDENING_US = 3600 * SECOND_US
 _TRIALS_WORTH_A_FIT = 4000
+_LATEST_CLICKS_US = 2 * DAY_US  # behind the others. The join takes them for about one
 
 
 class _Noted(NamedTuple):
@@ -61,8 +65,8 @@ class Statistics:
     cells: Cells = field(default_factory=Cells)
     delays: History = field(default_factory=History)
     contexts: Contexts = field(default_factory=Contexts)
-    heavy_users: HeavyUsers = field(default_factory=HeavyUsers)
-    typical_relevance: float | None = None  # a logarithm, fixed by the first that were seen
+    users: BusiestKeys = field(default_factory=BusiestKeys)  # their trials
+    relevance: RelevanceScale = field(default_factory=RelevanceScale)
     fitted: Fitted = field(default_factory=Fitted)
     unfitted_trials: int = 0
     cohorts: Cohorts = field(default_factory=Cohorts)
@@ -162,7 +166,10 @@ class Statistics:
         places = self._enrol(shown, max_segments)
         np.add.at(self.impressions, places.arm, 1)
         self.pace.note_trials(places, now)
-        self.heavy_users.note(shown.viewer, now.watermark_us)
+        users, trials = np.unique(shown.viewer[shown.viewer != 0], return_counts=True)
+        self.users.add(users, trials, now.watermark_us)
+        if shown.relevance.any():
+            self.relevance.note(shown.relevance)
         weighed, advice = self._weigh(shown, places, settled, now), self._advice(shown)
         np.add.at(self.weighed_impressions, places.arm, weighed.weight)
         self.cells.add_shown(places, weighed, shown.ts_us, advice, now)
@@ -188,26 +195,27 @@ class Statistics:
             exposure = exposure * self.fitted.expected(noted.slot, noted.advice)
         if (has := ~trials.context.equals("")).any():
             rows = slice(None) if has.all() else has
-            columns = self.contexts.read(trials.context[rows], trials.segment[rows], noted.is_shown)
+            found = Categories.of(
+                trials.context[rows], trials.segment[rows], self.contexts.features
+            )
+            if noted.is_shown:
+                self.contexts.enrol(found, self.pace.list_length, now)
             own = Weighed(
                 weighed.buckets, weighed.bucket[rows], weighed.arm[rows], weighed.weight[rows]
             )
             kind = contexts.EXPOSURE if noted.is_shown else contexts.CLICKS
-            self.contexts.add(kind, own, columns, exposure[rows], now)
+            self.contexts.add(kind, own, found, exposure[rows], now)
 
     def _weigh(self, trials: Trials, places: Places, settled: bool, now: Present) -> Weighed:
         buckets, bucket = Buckets.around(trials.ts_us, now)
         buckets = replace(buckets, settled=buckets.settled | settled)
-        weight = self.heavy_users.weights(trials.viewer, self.pace.list_length)
+        weight = user_weights(self.users, trials.viewer, self.pace.list_length)
         return Weighed(buckets, bucket, places.arm, weight)
 
     def _advice(self, trials: Trials) -> LogAdvice:
         place = log_places(trials.rank) if trials.rank.any() else None
-        if not trials.relevance.any():
-            return LogAdvice(place, None)
-        if self.typical_relevance is None:
-            self.typical_relevance = median_log_relevance(trials.relevance)
-        return LogAdvice(place, log_relevances(trials.relevance, self.typical_relevance))
+        relevance = self.relevance.logs(trials.relevance) if trials.relevance.any() else None
+        return LogAdvice(place, relevance)
 
     def _needs_fit(self, now: Present, has_context: bool) -> bool:
         """A fit costs as much as the history is long, so it waits for a like number of trials."""
@@ -221,8 +229,11 @@ class Statistics:
         )
 
     def _take_fit(self, fitted: Fitted, levels: Levels, now: Present) -> None:
-        self.cells.history.widen(now, levels, BY_EXPOSURE, BY_CLICKS)
-        self.contexts.history.widen(now, levels, [contexts.EXPOSURE], [contexts.CLICKS])
+        buckets = self.cells.history.sums().buckets
+        last_click_us = int(buckets.mean_us[buckets.clicks > 0].max(initial=LONG_AGO_US))
+        final_us = min(last_click_us, now.clock_us) - _LATEST_CLICKS_US
+        self.cells.history.widen(now, levels, final_us, BY_EXPOSURE, BY_CLICKS)
+        self.contexts.history.widen(now, levels, final_us, [contexts.EXPOSURE], [contexts.CLICKS])
         self.contexts.make_room(now)
         self.fitted, self.unfitted_trials = fitted, 0
 

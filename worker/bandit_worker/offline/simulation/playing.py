@@ -46,6 +46,16 @@ class Bandit:
         self.ranker.apply(self.learner.publish())
 
 
+class OwnOrder:
+    """What the caller would show without a bandit."""
+
+    def rank(self, candidates: list[str], k: int, viewer: Viewer) -> list[str]:
+        return candidates[:k]
+
+    def learn(self, impressions: list[Event], clicks: list[Event]) -> None:
+        pass
+
+
 def play(scenario: Scenario, agent: Agent, seed: int) -> Iterator[Reaction]:
     """Yields once for each refresh, after the agent has learned from it."""
     audience, slots = Audience(scenario, seed), len(scenario.slots)
