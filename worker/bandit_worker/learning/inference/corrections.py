@@ -46,18 +46,14 @@ class Corrections:
 
         buckets = sums.buckets
         self.periods = buckets.periods(now.clock_us)
-        self._step_hours = (
-            np.maximum(np.diff(self.periods.start_us + self.periods.end_us), 1) / 2 / _HOUR_US
-        )
+        middles_us = (self.periods.start_us + self.periods.end_us) // 2
+        self._step_hours = np.maximum(np.diff(middles_us), 1) / _HOUR_US
         self.faded = now.fading(buckets.mean_us)  # by bucket, as is the next
         self.arrived = arrived_share(statistics.delays, buckets, now)
+        arm, slot = self.places.arm[self.cell], self.places.slot[self.cell]
         self.rows = Observations.of(
             sums,
-            (
-                self.places.arm[self.cell],
-                self.periods.of(buckets.mean_us)[sums.bucket],
-                self.places.slot[self.cell],
-            ),
+            (arm, self.periods.of(buckets.mean_us)[sums.bucket], slot),
             statistics.first_shown_us,
             trial=(self.faded * self.arrived)[sums.bucket],
             click=(self.faded * reached(buckets, now))[sums.bucket],
@@ -195,19 +191,13 @@ class Corrections:
         usual = np.full(self.arms + 1, self._usual_rate)
         prior = Rates.around(usual, ARM_SHAPE / usual)
         if len(self.statistics.segments) > 1:
-            counts = self.by_cell(self.trials), self.by_cell(self.rows.clicks)
-            tastes = Tastes.fit(Pairs.of(self.places, *counts, 0 * counts[0]), prior)
+            trials, clicks = self.by_cell(self.trials), self.by_cell(self.rows.clicks)
+            tastes = Tastes.fit(Pairs.of(self.places, trials, clicks, 0 * trials), prior)
             factors = tastes.factors(prior)[pair_of_cells(self.places)][self.cell]
         if self.contexts:
             trials = self.table(self.trials)
-            features = self.contexts.fit(
-                trials,
-                self._table_clicks,
-                0 * trials,
-                np.ones(trials.shape),
-                prior[: len(self.busiest) + 1],
-            )
-            if features:
+            counts, kept = (trials, self._table_clicks, 0 * trials), np.ones(trials.shape)
+            if features := self.contexts.fit(*counts, kept, prior[: len(self.busiest) + 1]):
                 factors = factors * self._of_table(self.contexts.mix(features))
         return factors
 

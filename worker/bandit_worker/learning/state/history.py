@@ -124,12 +124,11 @@ class History:
         undone, so an outage stays apart until `final_us`, after which its clicks may yet come.
         """
         sums = self.sums()
-        period, (start_us, end_us) = (
-            levels.periods.of(sums.buckets.mean_us),
-            self._widest_spans(now),
-        )
+        period = levels.periods.of(sums.buckets.mean_us)
+        start_us, end_us = self._widest_spans(now)
         is_final = end_us < final_us
         level, is_even = levels.level[period], levels.is_even[period] | ~is_final
+        # Only buckets with the same span merge, so a spell's number keeps it apart.
         buckets, moved = sums.buckets.merged(start_us, end_us + levels.spell[period] * ~is_final)
         # The common level is that of the clicks, so that an outage shrinks to nothing.
         weight = level * sums.buckets.trials + 1e-100
