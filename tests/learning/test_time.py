@@ -132,3 +132,9 @@ def test_clicks_that_seemed_lost_count_as_any_others_once_they_come(start, hours
     for clicked in late:
         model.absorb(replace(evidence(clicked, True), shown=clicked[:0]))
     assert means(model) == pytest.approx(dict.fromkeys(["a", "b", "then"], 0.1), rel=0.15)
+
+
+def test_rising_level_is_not_taken_for_arms_that_improve_with_age():
+    model = model_with()
+    live(model, (0, 6), lambda hour: dict.fromkeys("abcdefgh", 0.05 * swing(hour)), size=8000)
+    assert model.beliefs("home").unseen.mean == pytest.approx(0.05 * swing(6), rel=0.15)

@@ -21,6 +21,7 @@ ARM_SHAPE = 4.0  # arms are taken to differ by about a half, until their own cli
 # Ageing is a sum of curves 1 - exp(-age / time). Each of these priors is a standard deviation.
 _AGEING_HOURS = np.array([0.5, 2, 8, 32, 128])
 _AGEING_SPREADS = np.array([0.1, 0.2, 0.7, 4, 5])
+_MOST_GAIN_WITH_AGE = 0.02  # in the logarithm, on average
 _GRID_STEPS = (
     300  # to each unit of ln(1 + hours). A look-up is several times faster than the curves
 )
@@ -74,12 +75,24 @@ def bounded_exp(logs: Floats) -> Floats:
 
 
 def fit_effects(rows: Observations, step_hours: Floats) -> Effects:
-    """Newton's method. `rows` are merged, and `step_hours` lie between the periods."""
+    """`rows` are merged, and `step_hours` lie between the periods.
+
+    While most arms are of one age, a rising level looks like arms that improve with age. New arms
+    would then seem poor, and never be shown to prove otherwise. So age may only do harm.
+    """
+    effects = _fit(rows, step_hours, _AGEING_SPREADS)
+    if rows.trials @ effects.ageing(rows.ages) > _MOST_GAIN_WITH_AGE * rows.trials.sum():
+        return _fit(rows, step_hours, _AGEING_SPREADS / 1000)
+    return effects
+
+
+def _fit(rows: Observations, step_hours: Floats, ageing_spreads: Floats) -> Effects:
+    """By Newton's method."""
     periods = len(step_hours) + 1
     rows = rows.only(rows.trials > 1e-9)
     if rows.clicks.sum() < 1e-6:
         return Effects.unknown(periods)
-    design, smoothness = _Design(rows, periods), _Smoothness(step_hours)
+    design, smoothness = _Design(rows, periods, ageing_spreads), _Smoothness(step_hours)
     weights = design.prior_mean.copy()
     for _ in range(_STEPS):
         precision = design.prior_precision.copy()
@@ -124,7 +137,7 @@ def _discounted(
 class _Design:
     """The rows as a matrix, with a column for each weight, and the weights' priors."""
 
-    def __init__(self, rows: Observations, periods: int) -> None:
+    def __init__(self, rows: Observations, periods: int, ageing_spreads: Floats) -> None:
         self._rows = rows
         self.used_slots, slot = distinct(rows.slot)
         ends = np.cumsum(
@@ -149,7 +162,7 @@ class _Design:
         gaps = np.diff(self.used_slots, prepend=self.used_slots[0])
         self._guess = first_guess(sum_by(slot, rows.trials), self._observed[self.slots], gaps)
         self.prior_mean, spreads = np.zeros(ends[-1]), np.full(ends[-1], 1e3)
-        self.prior_mean[self.slots], spreads[self.ageing] = np.log(self._guess), _AGEING_SPREADS
+        self.prior_mean[self.slots], spreads[self.ageing] = np.log(self._guess), ageing_spreads
         self.units = np.ones(ends[-1])  # of a large step
         if rows.has_advice:
             self._observed[self.advice] = rows.clicked.sum(0) - self.centre[-2:] * rows.clicks.sum()

@@ -12,8 +12,8 @@ import numpy as np
 from bandit_worker.arrays import Floats, Table
 from bandit_worker.learning.inference.rates import Rates
 
-_BOLDNESS = 0.35
-_DEVIATIONS_TO_FIRST = 3.0  # so that a draw seldom passes the index of the very next trial
+_BOLDNESS = 0.4
+_DEVIATIONS_TO_FIRST = 2.5  # so that a draw seldom passes the index of the very next trial
 _LEAST_NOISE = 0.3  # in posterior deviations, so that close arms share traffic and swap slots
 
 
