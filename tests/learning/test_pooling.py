@@ -140,3 +140,15 @@ def test_arm_is_favoured_for_what_there_is_to_learn_and_the_time_left_to_use_it(
 
 def test_larger_batch_is_spread_more_widely():
     assert drawn(batch=10_000).deviation > 2 * drawn().deviation
+
+
+@pytest.mark.parametrize("strays", [0, 3])
+def test_segment_with_all_the_traffic_explores_no_more_than_no_segment(strays):
+    model = model_with()
+    model.absorb(counted({f"{n}": (100, n % 5) for n in range(20)}, segment="all"))
+    if strays:
+        model.absorb(counted({"0": (strays, 0)}, segment="other"))
+    beliefs = model.beliefs("home")
+    own = beliefs.segments["all"]
+    assert own.posterior.draw_alpha == pytest.approx(beliefs.overall.draw_alpha[own.rows], rel=0.05)
+    assert own.posterior.draw_beta == pytest.approx(beliefs.overall.draw_beta[own.rows], rel=0.05)

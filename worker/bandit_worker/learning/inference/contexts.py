@@ -63,7 +63,7 @@ class ContextTable:
             self._by_column(self._clicks * kept.ravel()[self._entry], clicks * kept),
             self._by_column(self._share * pending.ravel()[self._entry], pending),
         ]
-        names = [name for name, columns in self._contexts.columns.items() if columns]
+        names = [name for name, columns in self._contexts.columns.items() if len(columns) > 1]
         alone = {name: self._feature(name, counts, prior, []) for name in names}
         taken = [alone.pop(SEGMENT)] if SEGMENT in alone else []
         for feature in sorted(alone.values(), key=lambda feature: -feature.tastes.variance):

@@ -7,6 +7,7 @@ vary around 1, by an amount that is fitted: where segments agree, they share eve
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.special import gammaln
@@ -64,10 +65,23 @@ class Tastes:
         level, _, _ = _two_way(segment, pairs.arm, pairs.trials, pairs.clicks, prior, variance)
         return cls(pairs, level[segment], variance)
 
+    @cached_property
+    def share(self) -> Floats:
+        """For each pair, its segment's share of the traffic."""
+        segment = self.pairs.segment + 1
+        traffic = sum_by(segment, self.pairs.trials + self.pairs.pending) + 1
+        return (traffic / traffic.sum())[segment]  # type: ignore[no-any-return]
+
+    @property
+    def own_variance(self) -> Floats:
+        """The taste of a segment with nearly all traffic is already in the prior's spread."""
+        return self.variance * (1 - self.share**2)
+
     def rates(self, prior: Rates) -> Rates:
         """For each pair, as if its segment clicked as much as all viewers do."""
         trials, clicks = self.pairs.trials * self.level, self.pairs.clicks
-        mean, shape = _from_the_others(self.pairs.arm, trials, clicks, prior, self.variance)
+        mean, alpha = _from_the_others(self.pairs.arm, trials, clicks, prior, self.variance)
+        shape = 1 / (1 / alpha + self.own_variance * (1 + 1 / alpha))
         return Rates.around(mean, shape / mean).after(trials, clicks)
 
     def factors(self, prior: Rates) -> Floats:
@@ -80,10 +94,8 @@ class Tastes:
     def outlook(self, rates: Rates, overall: Outlook) -> Outlook:
         """For each pair. Other segments' trials count only for the doubt that they share."""
         pairs, overall = self.pairs, overall[self.pairs.arm]
-        traffic = np.bincount(pairs.segment + 1, pairs.trials + pairs.pending) + 1
-        share = (traffic / traffic.sum())[pairs.segment + 1]
-        shared = np.clip(1 - self.variance * rates.alpha, 0, 1)
-        reach = share + (1 - share) * shared
+        shared = np.clip(1 - self.own_variance * rates.alpha, 0, 1)
+        reach = self.share + (1 - self.share) * shared
         pending = pairs.pending + shared * (overall.pending - pairs.pending)
         return Outlook(pending, overall.batch * reach, overall.horizon * reach)
 
@@ -117,7 +129,7 @@ def _two_way(
 def _from_the_others(
     arm: Ints, trials: Floats, clicks: Floats, prior: Rates, variance: float
 ) -> tuple[Floats, Floats]:
-    """The mean and Gamma shape of each pair's rate, knowing only the arm's other segments."""
+    """For each pair, the mean and Gamma shape of its arm's rate, from the other segments."""
     arms = len(prior)
     rate = prior.after(sum_by(arm, trials, arms), sum_by(arm, clicks, arms)).mean[arm]
     # However large one segment is, it shows only its own taste.
@@ -126,7 +138,7 @@ def _from_the_others(
         start[arm] + np.maximum(sum_by(arm, counts, arms)[arm] - counts, 0)
         for start, counts in ((prior.alpha, vote * clicks), (prior.strength, vote * trials))
     )
-    return alpha / strength, 1 / (1 / alpha + variance * (1 + 1 / alpha))
+    return alpha / strength, alpha
 
 
 def _spread_evidence(pairs: Pairs, prior: Rates) -> Floats:
