@@ -145,10 +145,14 @@ def test_larger_batch_is_spread_more_widely():
 @pytest.mark.parametrize("strays", [0, 3])
 def test_segment_with_all_the_traffic_explores_no_more_than_no_segment(strays):
     model = model_with()
-    model.absorb(counted({f"{n}": (100, n % 5) for n in range(20)}, segment="all"))
+    model.absorb(counted({f"{n}": (10, n % 5 == 0) for n in range(200)}, segment="all"))
+    model.absorb(counted({"leader": (20_000, 1200)}, segment="all"))
     if strays:
         model.absorb(counted({"0": (strays, 0)}, segment="other"))
     beliefs = model.beliefs("home")
     own = beliefs.segments["all"]
-    assert own.posterior.draw_alpha == pytest.approx(beliefs.overall.draw_alpha[own.rows], rel=0.05)
-    assert own.posterior.draw_beta == pytest.approx(beliefs.overall.draw_beta[own.rows], rel=0.05)
+    inside, overall = (
+        Rates(p.draw_alpha, p.draw_beta) for p in (own.posterior, beliefs.overall[own.rows])
+    )
+    assert inside.mean == pytest.approx(overall.mean, rel=0.02)
+    assert inside.deviation == pytest.approx(overall.deviation, rel=0.1)

@@ -62,8 +62,10 @@ class Tastes:
     def fit(cls, pairs: Pairs, prior: Rates, spread_odds: Floats = SEGMENT_ODDS) -> Tastes:
         chance = chances(_spread_evidence(pairs, prior) + np.log(spread_odds))
         variance, segment = float(chance @ _TASTE_SPREADS**2), pairs.segment + 1
-        level, _, _ = _two_way(segment, pairs.arm, pairs.trials, pairs.clicks, prior, variance)
-        return cls(pairs, level[segment], variance)
+        level, rate, _ = _two_way(segment, pairs.arm, pairs.trials, pairs.clicks, prior, variance)
+        # Levels must average 1, or arms with counts would move against those with only a prior.
+        weight = pairs.trials * rate[pairs.arm] + 1e-100
+        return cls(pairs, level[segment] * weight.sum() / (weight @ level[segment]), variance)
 
     @cached_property
     def share(self) -> Floats:
