@@ -12,7 +12,7 @@ import numpy as np
 from bandit_worker.arrays import Floats, Table
 from bandit_worker.learning.inference.rates import Rates
 
-_BOLDNESS = 0.4
+_BOLDNESS = 0.5
 _DEVIATIONS_TO_FIRST = 2.5  # so that a draw seldom passes the index of the very next trial
 _LEAST_NOISE = 0.3  # in posterior deviations, so that close arms share traffic and swap slots
 
