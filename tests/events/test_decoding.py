@@ -140,12 +140,12 @@ def test_null_means_absent_and_unknown_fields_are_ignored():
     "unusable", [["x"], {"city": "Oslo"}, None, "x" * 5000, 10**400], ids=lambda v: str(v)[:9]
 )
 def test_trial_counts_under_any_policy_and_keeps_what_is_usable_of_its_context(unusable):
-    contexts = [{"odd": unusable}, {"odd": unusable, "age": 30, "os": "ios"}]
+    contexts = [{"odd": unusable}, {"odd": unusable, "visits": 3, "os": "ios"}]
     events = [impression(n, context=c, experiment=e) for e in "xy" for n, c in enumerate(contexts)]
     trials, refusals = decode(events, experiments={"x": {"policy": "ucb1"}})
     assert refusals == {}
     kept = [features(json.loads(text or "{}")) for text in trials.context.tolist()]
-    assert kept == [{INTERCEPT: 1}] * 3 + [{INTERCEPT: 1, "age": 30, "os=ios": 1}]
+    assert kept == [{INTERCEPT: 1}] * 3 + [{INTERCEPT: 1, "visits": 3, "os=ios": 1}]
     assert max(map(len, trials.context.names)) <= 4096
 
 
