@@ -39,7 +39,9 @@ class River:
     def rank(self, candidates: list[str], k: int, viewer: Viewer) -> list[str]:
         return [self.policy.pull(candidates)]
 
-    def learn(self, impressions: list[Event], clicks: list[Event]) -> None:
+    def learn(
+        self, impressions: list[Event], clicks: list[Event], conversions: list[Event]
+    ) -> None:
         for impression in impressions:
             self.policy.update(impression["arms"][0], False)
         for click in clicks:
@@ -72,7 +74,9 @@ class VowpalWabbit:
         self.choices.append((choice, chances[choice]))
         return [candidates[choice]]
 
-    def learn(self, impressions: list[Event], clicks: list[Event]) -> None:
+    def learn(
+        self, impressions: list[Event], clicks: list[Event], conversions: list[Event]
+    ) -> None:
         self.waiting.extend(impressions)
         self.clicked.update(click["impression_id"] for click in clicks)
         while self.waiting and self.waiting[0]["ts"] + self.wait_s <= impressions[-1]["ts"]:
@@ -108,7 +112,7 @@ def worlds(upworthy: Path | None) -> dict[str, World]:
 
 def regret(agent: str, scenario: Scenario, seed: int) -> float:
     reactions = play(scenario, AGENTS[agent](scenario, seed), seed)
-    return sum(reaction.best_clicks - reaction.expected_clicks for reaction in reactions)
+    return sum(reaction.regret for reaction in reactions)
 
 
 def row(world: World, seeds: int) -> list[str]:

@@ -157,18 +157,21 @@ def counted(deployment: Deployment) -> int:
     return int(deployment.query("SELECT coalesce(sum(impressions), 0) FROM arm_totals")[0][0])
 
 
-def work_off(deployment: Deployment, trials: int, timed_from: int = 1, **settings: Any) -> Run:
+def work_off(
+    deployment: Deployment, trials: int, timed_from: int = 1, orders: int = 0, **settings: Any
+) -> Run:
     """Times one worker from the commit that reaches `timed_from` trials to the last one."""
     worker = deployment.start(**settings)
 
-    def reaching(target: int) -> tuple[int, float]:
-        while (now := worker.metric("bandit_trials_total") or 0) < target:
+    def reaching(target: int, counter: str = "trials") -> tuple[int, float]:
+        while (now := worker.metric(f"bandit_{counter}_total") or 0) < target:
             if worker.poll() is not None:
                 raise RuntimeError(worker.log)
             time.sleep(0.25)
         return int(now), time.perf_counter()
 
     (first, began), (last, ended) = reaching(timed_from), reaching(trials)
+    ended = reaching(orders, "conversions")[1] if orders else ended
     if counted(deployment) != trials:
         raise RuntimeError(f"{counted(deployment)} trials were counted, of {trials}")
     status = "".join(Path(f"/proc/{pid}/status").read_text() for pid in family(worker.pid))

@@ -52,7 +52,7 @@ def test_a_standard_error_from_moments_is_that_of_the_residuals():
     rate = clicks.sum() / trials.sum()
     error = np.std(clicks - rate * trials, ddof=1) * math.sqrt(300) / trials.sum()
     moments = Moments.pooled([Moments.of(figures[:, :100]), Moments.of(figures[:, 100:])])
-    assert moments.ratio(Figure.CLICKS, Figure.TRIALS) == pytest.approx((rate, error))
+    assert moments.ratio(Figure.REWARD, Figure.TRIALS) == pytest.approx((rate, error))
 
 
 def test_the_reward_model_narrows_the_interval():

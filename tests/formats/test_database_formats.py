@@ -23,6 +23,7 @@ from tests.support.traffic import T0, click, impression
 SAMPLES = Path(__file__).with_name("samples")
 SETTINGS = Settings(defaults={"policy": "linucb"})
 FORMATS = {f.name: f for f in vars(formats).values() if isinstance(f, formats.Format)}
+del FORMATS["archive"]  # see test_archive_format.py
 # These were fitted by another model, from the same evidence.
 RELATIVE = {"alpha": 1e-3, "beta": 1e-3, "de": 0.1}
 ROWS = {

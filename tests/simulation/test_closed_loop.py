@@ -31,7 +31,7 @@ def shares(agent, rates_at, steps, step_s=60):
             impressions.append(ranking.impression(f"{step}-{request}", ts))
             if rng.random() < rates_at(step)[ranking.arms[0]]:
                 clicks.append(ranking.click(ranking.arms[0], ts))
-        agent.learn(impressions, clicks)
+        agent.learn(impressions, clicks, [])
         found.append(np.mean([shown["arms"] == ["b"] for shown in impressions]))
     return np.array(found)
 

@@ -18,6 +18,7 @@ from bandit_worker.monitoring.metrics import Metrics
 from bandit_worker.settings.loading import validate_settings
 from bandit_worker.store import tables
 from bandit_worker.store.checkpoints import read_checkpoint
+from bandit_worker.store.conversions import read_conversions
 from bandit_worker.store.database import Database
 from bandit_worker.store.model import StoredModel
 from bandit_worker.store.partitions import PartitionStore
@@ -30,14 +31,15 @@ WRITTEN_US = (T0 + 10**7) * SECOND_US
 
 
 class World:
-    """Two topics, each a list of partitions, and what has been committed of them."""
+    """The topics, each a list of partitions, and what has been committed of them."""
 
     def __init__(self, impression_partitions=1, click_partitions=1, database=None, **settings):
         self.settings = validate_settings(settings)
         self.impressions = [[] for _ in range(impression_partitions)]
         self.clicks = [[] for _ in range(click_partitions)]
-        if self.settings.kafka.mixed:
-            self.clicks = self.impressions
+        self.conversions = [[] for _ in range(click_partitions)]
+        for role, topic in (kafka := self.settings.kafka).inputs.items():
+            setattr(self, role, getattr(self, kafka.roles_in(topic)[0]))
         self.now_s, self.wall_us = 0.0, WRITTEN_US
         self.clock = Clock(lambda: self.now_s, lambda: self.wall_us)
         self.outcomes, self.refused, self.stored_model = Counter(), [], None
@@ -51,6 +53,11 @@ class World:
             return read_totals(connection)
 
     @property
+    def converted(self):
+        with self.database.reading() as connection:
+            return read_conversions(connection)
+
+    @property
     def checkpoint(self):
         with self.database.reading() as connection:
             return read_checkpoint(connection)
@@ -61,7 +68,7 @@ class World:
 
     def register(self):
         """Call it again once partitions have been added."""
-        names = {role: getattr(self.settings.kafka, role) for role in ("impressions", "clicks")}
+        names = self.settings.kafka.inputs
         self.topics = {r: Topic(name, name, len(getattr(self, r))) for r, name in names.items()}
         with self.database.writing() as connection:
             register(connection, self.topics, lambda topic: [0] * topic.partitions)
@@ -138,9 +145,8 @@ class _Witness(Metrics):
 class Worker:
     def __init__(self, world, partitions):
         self.world, self.partitions = world, partitions
-        self.sources = {role: ListTopic(world, role) for role in world.topics}
-        if world.settings.kafka.mixed:
-            self.sources["clicks"] = self.sources["impressions"]
+        sources = {topic: ListTopic(world, role) for role, topic in world.topics.items()}
+        self.sources = {role: sources[topic] for role, topic in world.topics.items()}
         self.store = PartitionStore(world.database, world.settings, holder=uuid.uuid4().hex)
         self._metrics = _Witness(world.settings, Health())
         self.store.take(partitions)
@@ -164,10 +170,11 @@ class Worker:
                 self.world.stored_model.catch_up(connection)
         return self._metrics.changes
 
-    def feed(self, impressions=(), clicks=()):
+    def feed(self, impressions=(), clicks=(), conversions=()):
         """Writes to partition 0 of each topic, reads and commits."""
         self.world.impressions[0] += impressions
         self.world.clicks[0] += clicks
+        self.world.conversions[0] += conversions
         self.read()
         return self.commit()
 
@@ -176,7 +183,7 @@ class Worker:
 
 
 def drain(workers, most=None):
-    """Reads to the end of both topics, however the loops pause, and delivers all mail."""
+    """Reads to the end of the topics, however the loops pause, and delivers all mail."""
     stalled = 0
     while stalled < 3:
         stalled += 1

@@ -100,7 +100,7 @@ class Deployment:
     def __init__(self, bootstrap, database_url, folder):
         self.bootstrap, self.database_url, self.folder = bootstrap, database_url, folder
         self.name = f"test-{uuid.uuid4().hex[:12]}"
-        self.workers = []
+        self.workers, self._roles = [], ROLES
         self.admin = AdminClient(self.client())
         self._producer = self.producer()
         self._engine = sa.create_engine(database_url, poolclass=sa.NullPool)
@@ -116,6 +116,12 @@ class Deployment:
         topic = NewTopic(self.topic(role), partitions, 1, config=config)
         self.admin.create_topics([topic])[topic.topic].result()
         self._await_partitions(role, partitions)
+
+    def with_conversions(self):
+        """From now on, its settings name a topic of conversions."""
+        self.create_topic("conversions", 2)
+        self._roles = (*ROLES, "conversions")
+        return self
 
     def add_partitions(self, role, total):
         name = self.topic(role)
@@ -137,7 +143,7 @@ class Deployment:
             "kafka": {
                 "bootstrap": self.bootstrap,
                 "group": self.name,
-                **{role: self.topic(role) for role in ROLES},
+                **{role: self.topic(role) for role in self._roles},
                 "client": {"session.timeout.ms": 4000, "heartbeat.interval.ms": 500},
             },
         }
@@ -171,9 +177,10 @@ class Deployment:
             producer.produce(self.topic(role), value, key, **options)
         assert producer.flush(30) == 0
 
-    def send(self, impressions=(), clicks=(), **options):
+    def send(self, impressions=(), clicks=(), conversions=(), **options):
         self.produce(self._producer, "impressions", impressions, **options)
         self.produce(self._producer, "clicks", clicks, **options)
+        self.produce(self._producer, "conversions", conversions, **options)
 
     def read(self, role):
         """Every committed message of a topic."""
@@ -219,12 +226,19 @@ class Deployment:
             return {}
         return {(experiment, arm): (shown, clicks) for experiment, arm, shown, clicks in rows}
 
+    def converted(self):
+        try:
+            rows = self.query("SELECT experiment, arm, conversions, value FROM arm_conversions")
+        except sa.exc.ProgrammingError:
+            return {}
+        return {(experiment, arm): (count, value) for experiment, arm, count, value in rows}
+
     def close(self):
         for worker in self.workers:
             worker.kill()
             worker.wait()
             print(f"--- {worker.config.name}\n{worker.log}")
-        if names := [self.topic(role) for role in ROLES if self.partitions(role)]:
+        if names := [self.topic(role) for role in self._roles if self.partitions(role)]:
             for deletion in self.admin.delete_topics(names).values():
                 deletion.result()
 

@@ -17,6 +17,10 @@ def click(id_, arm="a", ts=0, **fields):
     return {"impression_id": id_, "arm": arm, "ts": T0 + ts, **fields}
 
 
+def conversion(id_, ts=0, **fields):
+    return {"conversion_id": id_, "ts": T0 + ts, **fields}
+
+
 def encoded(events):
     return [json.dumps(event).encode() if isinstance(event, dict) else event for event in events]
 

@@ -29,9 +29,12 @@ class Learner:
     def __init__(self, settings: Settings | None = None, seed: int | None = None) -> None:
         settings = settings or Settings()
         self.model, self._encoder = Model(settings, seed), RankingEncoder(settings, seed)
-        self._topics: dict[Role, _Values] = {"impressions": _Values(), "clicks": _Values()}
-        share = Share(settings, Checkpoint.at({role: [0] for role in self._topics}), _NEVER_IDLE)
-        decoder = Decoder(settings, schemas=_registry(settings))
+        counting = _with_conversions(settings)
+        self._topics = {role: _Values() for role in counting.kafka.inputs}
+        share = Share(counting, Checkpoint.at({role: [0] for role in self._topics}), _NEVER_IDLE)
+        if not settings.has_conversions:  # none may ever come
+            share.longest_silence_s = 0
+        decoder = Decoder(counting, schemas=_registry(settings))
         self._loop = JoinLoop(share, decoder, self._topics, self._note_read)
         self._refused: list[tuple[Any, Refusal]] = []
         self._waiting = share.join.waiting
@@ -42,14 +45,18 @@ class Learner:
         self._version = 0
 
     def observe(
-        self, impressions: Iterable[bytes] = (), clicks: Iterable[bytes] = ()
+        self,
+        impressions: Iterable[bytes] = (),
+        clicks: Iterable[bytes] = (),
+        conversions: Iterable[bytes] = (),
     ) -> list[tuple[bytes, Refusal]]:
         """Learns from message values. Returns those that the worker would dead-letter, and why.
 
         While the registry is away it raises `Unavailable`, and the call can be made again.
         """
-        shown, clicked = self._topics["impressions"], self._topics["clicks"]
-        shown.unread, clicked.unread = _as_bytes(impressions), _as_bytes(clicks)
+        given = list(map(_as_bytes, (impressions, clicks, conversions)))
+        for topic, unread in zip(self._topics.values(), given, strict=True):
+            topic.unread = unread
         self._refused = []
         self._loop.read_until()
         changes, values = self._loop.settle().changes, self._values
@@ -57,7 +64,7 @@ class Learner:
         for refused in changes.refused:
             own = map(values[refused.role].get, refused.offset.tolist())
             self._refused += [(value, refused.refusal) for value in own]
-        values["impressions"] = {}
+        values["impressions"], values["conversions"] = {}, {}
         if len(values["clicks"]) > 2 * len(self._waiting):
             waiting = self._waiting.clicks().offset.tolist()
             values["clicks"] = {offset: values["clicks"][offset] for offset in waiting}
@@ -79,13 +86,21 @@ class Learner:
         return [value for _, value in update.messages if value]
 
     def _note_read(self, role: Role, records: Records, refusals: Refusals) -> None:
-        # A mixed topic is given as both, and what cannot be read is still one dead letter.
+        # A mixed topic is given as each kind, and what cannot be read is still one dead letter.
         said = set(self._refused)
         refused = [(records.values[n], why) for n, why in sorted(refusals.items())]
         self._refused += [
             one for one in refused if one not in said or one[1].reason != Reason.UNREADABLE
         ]
         self._values[role].update(zip(records.offset.tolist(), records.values, strict=True))
+
+
+def _with_conversions(settings: Settings) -> Settings:
+    """A `Learner` may be handed conversions whether or not the settings name their topic."""
+    kafka = settings.kafka.model_copy(
+        update={"conversions": settings.kafka.conversions or "(given)"}
+    )
+    return settings.model_copy(update={"kafka": kafka})
 
 
 def _as_bytes(values: Iterable[Any]) -> list[bytes]:

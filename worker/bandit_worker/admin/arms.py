@@ -8,7 +8,9 @@ from bandit_worker.controls import Controls, controls_in_force
 from bandit_worker.learning.reports.report import ArmReport
 from bandit_worker.learning.state.lift import Lift
 from bandit_worker.settings import Settings
+from bandit_worker.settings.experiment import Goal
 from bandit_worker.store.controls import read_controls
+from bandit_worker.store.conversions import read_conversions
 from bandit_worker.store.database import Database
 from bandit_worker.store.model import StoredModel
 from bandit_worker.store.totals import read_totals
@@ -18,12 +20,15 @@ class ArmStatus(NamedTuple):
     impressions: int
     clicks: int
     belief: ArmReport | None  # None once a retired arm's evidence has faded away
+    conversions: int = 0
+    value: float = 0.0
 
 
 @dataclass(frozen=True)
 class ExperimentStatus:
     experiment: str
     policy: str
+    goal: Goal
     controls: Controls
     lift: Lift | None
     order_weight: float | None
@@ -38,9 +43,10 @@ def read_statuses(
     with database.reading() as connection:
         model = StoredModel(connection, settings).model
         all_controls, totals = read_controls(connection), read_totals(connection, only)
+        converted = read_conversions(connection, only)
     counted: defaultdict[str, dict[str, ArmStatus]] = defaultdict(dict)
     for (experiment, arm), counts in sorted(totals.items()):
-        counted[experiment][arm] = ArmStatus(*counts, belief=None)
+        counted[experiment][arm] = ArmStatus(*counts, None, *converted.get((experiment, arm), ()))
 
     statuses, live = [], set(model.experiments())
     for name in sorted({*counted, *(name for name in all_controls if only in (None, name))}):
@@ -50,7 +56,9 @@ def read_statuses(
             own = counted[name].pop(belief.arm, ArmStatus(0, 0, None))
             arms[belief.arm] = own._replace(belief=belief)
         lift = model.summary(name, controls.priors).lift if name in live else None
-        policy = settings.experiment(name).policy
+        section = settings.experiment(name)
         weights, arms = (report.order_weight, report.relevance_weight), arms | counted[name]
-        statuses.append(ExperimentStatus(name, policy, controls, lift, *weights, arms))
+        statuses.append(
+            ExperimentStatus(name, section.policy, section.goal, controls, lift, *weights, arms)
+        )
     return statuses

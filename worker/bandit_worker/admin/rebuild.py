@@ -19,6 +19,7 @@ from bandit_worker.admin.rereading import Rereading, ShowProgress
 from bandit_worker.arrays import Ints, Mask, run_starts
 from bandit_worker.errors import BanditError
 from bandit_worker.events.columns import KeyedSlates
+from bandit_worker.events.evidence import Converted, Evidence
 from bandit_worker.events.records import Role
 from bandit_worker.join.blocks import Block, credit_blocks, trial_blocks
 from bandit_worker.join.changes import Changes, Outcome, Totals
@@ -29,10 +30,11 @@ from bandit_worker.kafka.cluster import Cluster
 from bandit_worker.kafka.registry import open_registry
 from bandit_worker.learning.model import Model
 from bandit_worker.settings import Settings
+from bandit_worker.store.conversions import read_conversion_horizon
 from bandit_worker.store.database import Database
 from bandit_worker.store.model import editing_model
 from bandit_worker.store.replays import replayed_spans
-from bandit_worker.store.reset import Counts, counts_of, replace_counts
+from bandit_worker.store.reset import Counts, counts_of, replace_conversions, replace_counts
 from bandit_worker.store.waiting_clicks import add_update
 
 _CLOSE_ENOUGH_S = 1.0
@@ -74,6 +76,7 @@ class Rebuild:
                 began = time.monotonic()
                 with self._database.reading() as connection:
                     checkpoint = self._checkpoint(connection)
+                    recount.hold_conversions_from(read_conversion_horizon(connection))
                 recount.read_to(checkpoint, _unseen if round_ else advance)
                 if time.monotonic() - began < _CLOSE_ENOUGH_S:
                     break
@@ -86,6 +89,11 @@ class Rebuild:
                 update = WaitingUpdate(waiting, met=np.empty(0, np.uint64), replaces_all=False)
                 add_update(connection, update, ALL_SHARDS)
                 model.replace(experiment, recount.model)
+                if attribution := rereading.share.attribution:
+                    moved = replace_conversions(
+                        connection, settings, experiment, attribution, recount.converted
+                    )
+                    model.absorb(Evidence.of_conversions(moved))
                 after = counts_of(connection, experiment)
         return Rebuilt(before, after, rereading.outcomes[Outcome.TRIAL_FORGOTTEN_EARLY])
 
@@ -97,7 +105,7 @@ class Rebuild:
             raise BanditError("the topics changed during the rebuild, so nothing was: run it again")
         checkpoint = workers_checkpoint(connection, self._cluster, self._topics)
         if not checkpoint or any(
-            len(checkpoint.positions[role]) != topic.partitions
+            len(checkpoint.positions.get(role, ())) != topic.partitions
             for role, topic in self._topics.items()
         ):
             raise BanditError("no worker has read all of these partitions yet: start one first")
@@ -118,8 +126,14 @@ class _Recount:
         self._rereading, self._experiment, self._latest = rereading, experiment, latest
         self.model = Model(settings)
         self.blocks: list[Block] = []  # of the trials that the workers hold open
+        self.converted: list[Converted] = [Converted.empty()]
         self._totals: list[Totals] = []
         self._ends: Mapping[Role, list[int]] = {}
+
+    def hold_conversions_from(self, horizon_us: int) -> None:
+        """It must remember all that the workers do."""
+        if attribution := self._rereading.share.attribution:
+            attribution.furthest_horizon_us = horizon_us
 
     def read_to(self, checkpoint: Checkpoint, advance: ShowProgress) -> None:
         rereading, ends = self._rereading, checkpoint.offsets()
@@ -132,6 +146,7 @@ class _Recount:
         reached_us: Mapping[Role, int] = {
             "impressions": checkpoint.watermark_us,
             "clicks": checkpoint.click_watermark_us,
+            "conversions": checkpoint.watermark_us,
         }
         horizon_us = checkpoint.horizons.by_partition()
         rereading.scans["impressions"].more_follows = ends["impressions"] != self._latest()
@@ -140,6 +155,8 @@ class _Recount:
             self.model.clicks_read_until_us = rereading.share.clicks.backlog_us()
             self.model.absorb(own.evidence())
             self._add_totals(own.totals)
+            if own.converted:
+                self.converted.append(own.converted.part(Converted))
             self.blocks += trial_blocks(own.shown[_still_open(own.shown, horizon_us)])
             is_open = _still_open(own.clicked, horizon_us)
             self.blocks += credit_blocks(own.clicked[is_open], own.click_keys[is_open])
@@ -154,6 +171,7 @@ class _Recount:
 
     def _own(self, changes: Changes) -> Changes:
         shown, clicked, totals = changes.shown, changes.clicked, changes.totals
+        converted = changes.converted
         own_clicks = clicked.experiment.equals(self._experiment)
         return replace(
             changes,
@@ -162,6 +180,7 @@ class _Recount:
             delay_us=changes.delay_us[own_clicks],
             click_keys=changes.click_keys[own_clicks],
             totals=totals[totals.experiment.equals(self._experiment)].trimmed(),
+            converted=converted and converted[converted.experiment.equals(self._experiment)],
         )
 
     def _add_totals(self, totals: Totals) -> None:

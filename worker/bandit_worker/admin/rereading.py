@@ -1,4 +1,4 @@
-"""The worker's own join, over a stretch of both topics that has an end."""
+"""The worker's own join, over a stretch of the topics that has an end."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence

@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from bandit_worker.admin.arms import ExperimentStatus
-from bandit_worker.cli.output import print_table, printable
-from bandit_worker.learning.reports.report import ArmReport
+from bandit_worker.cli.output import figure, print_table, printable
+from bandit_worker.learning.reports.report import ArmReport, RewardReport
 
-_HEADERS = ["arm", "state", "impressions", "clicks", "mean", "95% interval", "chance best"]
 _FACTORS = {
     "users": "a user who sends very many trials counts for less",
     "fading": "old trials count for less",
@@ -21,34 +20,42 @@ _FACTORS = {
 
 
 def arm_as_json(status: ExperimentStatus, arm: str) -> dict[str, Any]:
-    impressions, clicks, belief = status.arms[arm]
-    counts = {"arm": arm, "impressions": impressions, "clicks": clicks}
-    own: dict[str, Any] = {"experiment": status.experiment, **counts, "state": _state(status, arm)}
+    counts = status.arms[arm]._asdict()
+    belief = counts.pop("belief")
+    own = {"experiment": status.experiment, "arm": arm, **counts, "state": _state(status, arm)}
     own |= {k: v for k, v in (vars(belief) if belief else {}).items() if k not in own}
-    return own | {"order_weight": status.order_weight, "relevance_weight": status.relevance_weight}
+    shared = ("goal", "lift", "order_weight", "relevance_weight")
+    return own | {name: getattr(status, name) for name in shared}
 
 
 def print_statuses(statuses: Sequence[ExperimentStatus], top: int) -> None:
     if not statuses:
         print("Nothing has been shown so far.")
     for status in statuses:
-        print(printable(f"{status.experiment}: {status.policy}; {status.controls.describe()}"))
+        policy = status.policy + f" for {status.goal}" * (status.goal != "clicks")
+        print(printable(f"{status.experiment}: {policy}; {status.controls.describe()}"))
         if lift := status.lift:
             interval = f"{lift.low:+.1%} to {lift.high:+.1%}"
-            print(f"Lift over the holdout: {lift.estimate:+.1%} (95% interval {interval})")
+            title = f"Lift{_in_goal(status)} over the holdout"
+            print(f"{title}: {lift.estimate:+.1%} (95% interval {interval})")
         _print_advice(status)
-        print_table(_HEADERS, [_row(status, arm) for arm in [*status.arms][:top]], 2)
+        _print_arms(status, [*status.arms][:top])
         if len(status.arms) > top:
             print(f"... and {len(status.arms) - top:,} more: raise --top to see them")
         print()
 
 
 def print_explanation(status: ExperimentStatus, arm: str) -> None:
-    impressions, clicks, belief = status.arms[arm]
+    impressions, clicks, belief, conversions, value = status.arms[arm]
     rows = [
         ("impressions", f"{impressions:,}", "exact count"),
         ("clicks", f"{clicks:,}", "exact count"),
     ]
+    if _has_conversions(status):
+        rows += [
+            ("conversions", f"{conversions:,}", "exact count"),
+            ("value", f"{value:,.2f}", "exact sum"),
+        ]
     if belief:
         source = "given" if belief.prior_given else "from all arms, at its age and advice"
         worth = f"worth {belief.prior_strength:,.1f} trials"
@@ -62,6 +69,7 @@ def print_explanation(status: ExperimentStatus, arm: str) -> None:
             ),
             ("prior", f"{belief.prior_mean:.2%}", f"{worth}; {source}"),
             ("posterior mean", f"{belief.mean:.2%}", f"95% within {_interval(belief)}"),
+            *_reward_rows(status, belief.reward),
             ("chance of being best", f"{belief.chance_best:.1%}", _rivals(belief)),
         ]
         rows += [
@@ -102,9 +110,50 @@ def _state(status: ExperimentStatus, arm: str) -> str:
     return "retired" if belief is None or belief.retired else "live"
 
 
-def _row(status: ExperimentStatus, arm: str) -> list[str]:
-    impressions, clicks, belief = status.arms[arm]
-    row = [arm, _state(status, arm), f"{impressions:,}", f"{clicks:,}"]
-    if belief:
-        row += [f"{belief.mean:.2%}", _interval(belief), f"{belief.chance_best:.1%}"]
-    return row
+def _has_conversions(status: ExperimentStatus) -> bool:
+    return status.goal != "clicks" or any(arm.conversions for arm in status.arms.values())
+
+
+def _in_goal(status: ExperimentStatus) -> str:
+    return "" if status.goal == "clicks" else f" in {status.goal}"
+
+
+def _reward_rows(
+    status: ExperimentStatus, reward: RewardReport | None
+) -> list[tuple[str, str, str]]:
+    if reward is None:
+        return []
+    amount = (
+        "mean value",
+        f"x {figure(reward.amount)}",
+        "shrunk toward the others'; huge ones are capped",
+    )
+    return [
+        ("conversions per click", f"x {figure(reward.conversion_rate)}", "with those on their way"),
+        *[amount] * (status.goal == "value"),
+        (f"{status.goal} per trial", figure(reward.mean), f"95% within {_range(reward)}"),
+    ]
+
+
+def _range(reward: RewardReport) -> str:
+    return f"{figure(reward.low)} to {figure(reward.high)}"
+
+
+def _print_arms(status: ExperimentStatus, arms: list[str]) -> None:
+    converts = _has_conversions(status)
+    by_goal = any(arm.belief and arm.belief.reward for arm in status.arms.values())
+    rows = []
+    for arm in arms:
+        impressions, clicks, belief, conversions, value = status.arms[arm]
+        row = [arm, _state(status, arm), f"{impressions:,}", f"{clicks:,}"]
+        row += [f"{conversions:,}", f"{value:,.2f}"] * converts
+        if belief and (reward := belief.reward):
+            row += [figure(reward.mean), _range(reward), f"{belief.chance_best:.1%}"]
+        elif belief:
+            row += [f"{belief.mean:.2%}", _interval(belief), f"{belief.chance_best:.1%}"]
+        rows.append(row)
+    if status.goal != "clicks" and not by_goal:
+        print("Nothing has been earned so far, so clicks decide.")
+    counts = ["impressions", "clicks", *["conversions", "value"] * converts]
+    mean = f"{status.goal} per trial" if by_goal else "mean"
+    print_table(["arm", "state", *counts, mean, "95% interval", "chance best"], rows, 2)

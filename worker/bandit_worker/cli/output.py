@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 import msgspec
+import numpy as np
 import typer
 from rich import box
 from rich.console import Console
@@ -18,6 +19,13 @@ _UNWRAPPED_WIDTH = 10_000
 def printable(text: str) -> str:
     """Spells out control characters, so that an id cannot drive the terminal."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def figure(number: float) -> str:
+    """Three digits of an amount in the team's own unit, whatever its size."""
+    if abs(number) >= 1000:
+        return f"{number:,.0f}"
+    return np.format_float_positional(number, 3, fractional=False, trim="-")
 
 
 def print_json(value: object) -> None:

@@ -78,7 +78,7 @@ class Readers:
             self.recent.extend(ranking.arms)
         viewers = self._audience.arrive(len(rankings))
         reaction = self._audience.react(viewers, [ranking.arms for ranking in rankings])
-        self.regret += reaction.best_clicks - reaction.expected_clicks
+        self.regret += reaction.regret
         for row, delay_s in zip(reaction.viewer, reaction.delay_s.tolist(), strict=True):
             (story,), at = rankings[row].arms, time.time() + delay_s
             self.clicked[story] += 1

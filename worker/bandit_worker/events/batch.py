@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from bandit_worker.arrays import Floats, Hashes, Ints, Labels, Mask
-from bandit_worker.events.choosing import EventKind
+from bandit_worker.arrays import Floats, Hashes, Ints, Labels, Mask, Rows
+from bandit_worker.events.codecs.scalars import not_finite_as
 from bandit_worker.events.columns import Decoded, Events
-from bandit_worker.events.fields import LISTED
+from bandit_worker.events.fields import LISTED, EventKind
 from bandit_worker.events.ids import id_faults
 from bandit_worker.events.keys import hash_bytes
 from bandit_worker.events.parser import Parsed, Parser
 from bandit_worker.events.records import Reason, Records, Refusal
 from bandit_worker.events.times import TIME_FORMS, event_times
-from bandit_worker.queries.columns import Column, all_null
+from bandit_worker.queries.columns import Column, Failure, all_null
 
 
 class EventBatch:
@@ -23,7 +23,8 @@ class EventBatch:
     def __init__(
         self, parser: Parser, kind: EventKind, parsed: Parsed, records: Records, id_bytes: int
     ) -> None:
-        self._codec, self.label = parser.codec, parser.fields[kind].label
+        self._codec, self._fields = parser.codec, parser.fields[kind]
+        self.label = self._fields.label
         self.parsed, self.records, self._id_bytes = parsed, records, id_bytes
         self.columns, self.refusals = self.parsed.columns, self.parsed.refusals
         self.record: Ints = np.flatnonzero(self.parsed.chosen)
@@ -34,8 +35,9 @@ class EventBatch:
     def refuse(self, events: Mask | Ints, reason: Reason, detail: str) -> None:
         self.refusals.add(self.record[events], reason, detail)
 
-    def decoded(self, events: Events) -> Decoded[Events]:
-        usable = events.only(self.refusals.spares(self.record))
+    def decoded(self, events: Events, event: Rows = slice(None)) -> Decoded[Events]:
+        """`event` is that of each row, where an event may have several."""
+        usable = events.only(self.refusals.spares(self.record)[event])
         return Decoded(usable, self.refusals, self.record, np.flatnonzero(self.parsed.skipped))
 
     def origin(self) -> tuple[Ints, Ints]:
@@ -63,13 +65,23 @@ class EventBatch:
                 refusal = Refusal(Reason.INVALID, f"{self.label(field)} is missing{why}")
             self.refusals.setdefault(record, refusal)
 
+    def require_finite(self, field: str, events: Ints) -> None:
+        """Looks again at events in which the field seems absent, since NaN and infinity do too."""
+        if records := np.unique(self.record[events]).tolist():
+            with not_finite_as("NaN"):
+                documents = self._codec.decode([self.records.values[n] or b"" for n in records])[0]
+            for record, found in zip(records, self._fields.read(documents)[field], strict=True):
+                if isinstance(found, Failure):
+                    self.refusals.setdefault(record, Refusal(Reason.INVALID, found.cause))
+
     def arms(self) -> Labels:
         """Every event's items, end to end, with "" for one that has no arm."""
         return spelled(list(self.parsed.arm_codes))[self.parsed.items("arms")]
 
-    def numbers(self, field: str) -> Floats:
-        """One for each item of `arms`. It is NaN unless the event lists as many of both."""
-        sizes, stated = self.parsed.sizes("arms"), self.parsed.sizes(field)
+    def numbers(self, field: str, sizes: Ints | None = None) -> Floats:
+        """One for each item of `arms`, or `sizes` of them. NaN unless the event lists as many."""
+        stated = self.parsed.sizes(field)
+        sizes = self.parsed.sizes("arms") if sizes is None else sizes
         numbers, usable = np.full(sizes.sum(), np.nan), stated == sizes
         numbers[usable.repeat(sizes)] = self.parsed.items(field)[usable.repeat(stated)]
         return numbers

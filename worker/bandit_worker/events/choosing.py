@@ -1,16 +1,13 @@
 """Which messages are events of one kind, by the queries of `[where]`."""
 
 from itertools import repeat
-from typing import Literal
 
-from bandit_worker.events.fields import OUR_NAMES, names_read
+from bandit_worker.events.fields import OUR_NAMES, EventKind, names_read
 from bandit_worker.events.messages import MARK
 from bandit_worker.queries.columns import Column, Step, all_null, any_present, field, only, truths
 from bandit_worker.queries.compiler import compile_query
 from bandit_worker.queries.shape import Shape
 from bandit_worker.settings.events import Query, WhereSettings
-
-EventKind = Literal["impression", "click"]
 
 
 def condition(query: str | None, shape: Shape) -> Step:
@@ -32,7 +29,7 @@ class Chooser:
         self._is_of_kind = condition(getattr(where, kind), shape)
         self._passes = condition(where.all, shape)
         read = names_read(Query(query=where.all)) if where.all else set()
-        self._added = [field(name) for name in read - OUR_NAMES]
+        self._added = [field(name) for name in read - OUR_NAMES[kind]]
 
     def chosen(self, documents: Column) -> list[bool]:
         of_kind = self._is_of_kind(documents)

@@ -5,7 +5,7 @@ from typing import Generic, Self, TypeVar
 
 import numpy as np
 
-from bandit_worker.arrays import Hashes, Ints, Mask, Table
+from bandit_worker.arrays import Floats, Hashes, Ints, Mask, Table
 from bandit_worker.events.evidence import Slates
 from bandit_worker.events.keys import hash_labels, pair_keys, trial_keys
 from bandit_worker.events.records import Refusals
@@ -21,7 +21,7 @@ class KeyedSlates(Slates):
 
     impression: Hashes
     partition: Ints
-    user: Hashes  # 0 unless clicks are matched by user
+    user: Hashes  # 0 unless clicks are matched by user, or conversions are read
 
     def keys(self) -> Hashes:
         """One for each trial."""
@@ -49,6 +49,7 @@ class Clicks(Table):
     arm: Hashes  # 0 where the click names a position instead
     position: Ints
     experiment: Hashes  # 0 where it names none
+    user: Hashes  # as in `KeyedSlates`
     ts_us: Ints
     partition: Ints
     shard: Ints
@@ -58,7 +59,7 @@ class Clicks(Table):
     @classmethod
     def empty(cls) -> Self:
         target = {"subject": "u8", "arm": "u8", "position": "i2", "experiment": "u8"}
-        return cls.of_types(**target, by_user="?", ts_us="i8", **_ORIGIN)
+        return cls.of_types(**target, by_user="?", user="u8", ts_us="i8", **_ORIGIN)
 
     def keys(self) -> Hashes:
         """The same for a click that is sent or read again."""
@@ -68,7 +69,27 @@ class Clicks(Table):
         return pair_keys(target, self.ts_us.astype(np.uint64))
 
 
-Events = TypeVar("Events", Impressions, Clicks)
+@dataclass(frozen=True)
+class Conversions(Table):
+    """A row is a line: all that one conversion has of one arm. An id that is absent is 0."""
+
+    conversion: Hashes
+    user: Hashes
+    impression: Hashes
+    arm: Hashes
+    value: Floats
+    ts_us: Ints
+    partition: Ints
+    offset: Ints
+    dated: Mask
+
+    @classmethod
+    def empty(cls) -> Self:
+        ids = dict.fromkeys(["conversion", "user", "impression", "arm"], "u8")
+        return cls.of_types(**ids, value="f8", ts_us="i8", partition="u2", offset="i8", dated="?")
+
+
+Events = TypeVar("Events", Impressions, Clicks, Conversions)
 
 
 @dataclass(frozen=True)

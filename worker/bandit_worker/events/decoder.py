@@ -1,7 +1,8 @@
 """Message values to columns. A message is used whole, refused whole, or skipped."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, get_args
 
 import numpy as np
@@ -10,12 +11,12 @@ from bandit_worker.arrays import Floats, Ints, Labels, spread
 from bandit_worker.events.advice import no_advice, rank_codes, relevance_codes
 from bandit_worker.events.batch import EventBatch, spelled
 from bandit_worker.events.checking import Errors
-from bandit_worker.events.choosing import EventKind
 from bandit_worker.events.codecs.schemas import Schemas
-from bandit_worker.events.columns import NO_POSITION, Clicks, Decoded, Impressions
+from bandit_worker.events.columns import NO_POSITION, Clicks, Conversions, Decoded, Impressions
 from bandit_worker.events.context import coarsen_numbers, context_labels
+from bandit_worker.events.conversions import decode_conversions, wanted_of_conversions
 from bandit_worker.events.evidence import cohorts, viewers
-from bandit_worker.events.fields import OUR_NAMES
+from bandit_worker.events.fields import OUR_NAMES, EventKind
 from bandit_worker.events.keys import shards_of
 from bandit_worker.events.messages import DEFAULT_EXPERIMENT, MARK
 from bandit_worker.events.parser import Parser, WantedFields
@@ -28,8 +29,17 @@ _IMPRESSION = (
     "impression_id", "arms", "experiment", "ts", "positions", "propensities", "segment", "user",
     "session", "policy", "version", "candidate_ranks", "relevances", MARK,
 )  # fmt: skip
-_ADVICE = ("candidate_ranks", "candidate_rank", "relevances", "relevance")
-_KINDS: dict[Role, EventKind] = {"impressions": "impression", "clicks": "click"}
+# Most events count without these, so nothing that they hold refuses one.
+_NEVER_REFUSED: dict[EventKind, Sequence[str]] = {
+    "impression": ("candidate_ranks", "candidate_rank", "relevances", "relevance"),
+    "click": ("position", "user", "experiment"),
+    "conversion": (),
+}
+KINDS: dict[Role, EventKind] = {
+    "impressions": "impression",
+    "clicks": "click",
+    "conversions": "conversion",
+}
 _BY_USER = ', and join.by = "user" needs it'
 
 
@@ -38,27 +48,21 @@ class Decoder:
         self, settings: Settings, *, with_contexts: bool = False, schemas: Schemas | None = None
     ) -> None:
         """`with_contexts` reads every `context`, and not only those that a policy will."""
-        self._settings, self._limits = settings, settings.limits
-        self._by_user = settings.join.by == "user"
-        fields, sections = settings.fields, [settings.defaults, *settings.experiments.values()]
-        mapped = bool(fields.impression or fields.click)
-        theirs: dict[str, Errors] = dict.fromkeys(OUR_NAMES if mapped else (), (TypeError,))
-        theirs |= dict.fromkeys(_ADVICE, (TypeError, ValueError))
+        self._settings, self._limits, self._schemas = settings, settings.limits, schemas
+        self._by_user, self._converts = settings.join.by == "user", bool(settings.kafka.conversions)
+        fields = settings.fields
         # A tracker's own `context` holds addresses and the like, which nobody asked us to keep.
         self._contexts_are_meant = not fields.impression or "context" in fields.impression
-        with_contexts |= self._contexts_are_meant or any(s.is_linear for s in sections)
-        impression = WantedFields((*_IMPRESSION, *["context"] * with_contexts), theirs)
-        self._context_parser = Parser(
-            settings, {"impression": WantedFields(["context"], theirs)}, schemas
-        )
-        # Most clicks count without these, so nothing that they hold refuses one.
-        theirs = theirs | dict.fromkeys(["position", "user", "experiment"], (TypeError, ValueError))
-        click = WantedFields(get_args(ClickField), theirs)
-        kinds: dict[EventKind, WantedFields] = {"impression": impression, "click": click}
-        if settings.kafka.mixed:
-            self._parsers = dict.fromkeys(kinds, Parser(settings, kinds, schemas))
-        else:
-            self._parsers = {kind: Parser(settings, {kind: kinds[kind]}, schemas) for kind in kinds}
+        with_contexts |= self._contexts_are_meant or any(s.is_linear for s in settings.sections)
+        wanted = {
+            "impression": self._wanted("impression", [*_IMPRESSION, *["context"] * with_contexts]),
+            "click": self._wanted("click", get_args(ClickField)),
+            "conversion": self._wanted("conversion", wanted_of_conversions(settings)),
+        }
+        self._parsers: dict[EventKind, Parser] = {}
+        for topic in set(settings.kafka.inputs.values()):
+            kinds = {KINDS[role]: wanted[KINDS[role]] for role in settings.kafka.roles_in(topic)}
+            self._parsers |= dict.fromkeys(kinds, Parser(settings, kinds, schemas))
 
     def impressions(self, records: Records) -> Decoded[Impressions]:
         return self._impressions(*self.parse(records, "impression"))
@@ -66,18 +70,40 @@ class Decoder:
     def clicks(self, records: Records) -> Decoded[Clicks]:
         return self._clicks(*self.parse(records, "click"))
 
+    def conversions(self, records: Records) -> Decoded[Conversions]:
+        return self._conversions(*self.parse(records, "conversion"))
+
     def decode(self, records: Records, *roles: Role) -> dict[Role, Decoded[Any]]:
         """Several roles must share their topic, which is then decoded once."""
-        batches = self.parse(records, *(_KINDS[role] for role in roles))
-        return {
-            role: self._clicks(batch) if role == "clicks" else self._impressions(batch)
-            for role, batch in zip(roles, batches, strict=True)
+        batches = self.parse(records, *(KINDS[role] for role in roles))
+        steps: dict[Role, Callable[[EventBatch], Decoded[Any]]] = {
+            "impressions": self._impressions,
+            "clicks": self._clicks,
+            "conversions": self._conversions,
         }
+        return {role: steps[role](batch) for role, batch in zip(roles, batches, strict=True)}
 
     def parse(self, records: Records, *kinds: EventKind) -> list[EventBatch]:
         parser, id_bytes = self._parsers[kinds[0]], self._limits.id_bytes
         parsed = parser.parse(records, *kinds)
         return [EventBatch(parser, kind, parsed[kind], records, id_bytes) for kind in kinds]
+
+    def _wanted(self, kind: EventKind, names: Sequence[str]) -> WantedFields:
+        is_mapped = any(mapping for _, mapping in self._settings.fields)
+        theirs: dict[str, Errors] = dict.fromkeys(
+            OUR_NAMES[kind] if is_mapped else (), (TypeError,)
+        )
+        return WantedFields(
+            names, theirs | dict.fromkeys(_NEVER_REFUSED[kind], (TypeError, ValueError))
+        )
+
+    @cached_property
+    def _context_parser(self) -> Parser:
+        wanted = self._wanted("impression", ["context"])
+        return Parser(self._settings, {"impression": wanted}, self._schemas)
+
+    def _conversions(self, batch: EventBatch) -> Decoded[Conversions]:
+        return decode_conversions(batch, self._limits.arms_per_impression)
 
     def _clicks(self, batch: EventBatch) -> Decoded[Clicks]:
         if self._by_user:
@@ -92,9 +118,11 @@ class Decoder:
             position[~has_arm] = stated[~has_arm]
         ts_us, dated = batch.times()
         subject = key = batch.hashes("impression_id")
+        user = np.zeros_like(key)
+        if self._by_user or self._converts:
+            user = batch.hashes("user", checked=False)
         if self._by_user:
-            key = batch.hashes("user", checked=False)
-            subject = np.where(has_id, subject, key)
+            subject, key = np.where(has_id, subject, user), user
         partition, offset = batch.origin()
         clicks = Clicks(
             subject=subject,
@@ -102,6 +130,7 @@ class Decoder:
             arm=batch.hashes("arm"),
             position=position,
             experiment=batch.hashes("experiment", checked=False),
+            user=user,
             ts_us=ts_us,
             partition=partition,
             shard=shards_of(key),
@@ -139,7 +168,7 @@ class Decoder:
             relevance=_advice(batch, "relevances", relevance_codes, len(arm)),
             impression=impression,
             partition=partition,
-            user=user if self._by_user else np.zeros_like(user),
+            user=user if self._by_user or self._converts else np.zeros_like(user),
             shard=shards_of(user if self._by_user else impression),
             offset=offset,
             dated=dated,

@@ -1,11 +1,11 @@
-"""What the join hands to learning: the trials that counted, and those that earned a click."""
+"""What the join hands to learning: the trials that counted, and what they earned."""
 
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
-from bandit_worker.arrays import Hashes, Ints, Labels, Mask, Rows, Table, spread
+from bandit_worker.arrays import Floats, Hashes, Ints, Labels, Mask, Rows, Table, spread
 from bandit_worker.clock import LONG_AGO_US
 
 # What an impression's `policy` says when the caller's own order was served.
@@ -87,6 +87,34 @@ class Slates(Table):
 
 
 @dataclass(frozen=True)
+class Converted(Table):
+    """Conversions, each with the click that it is credited to."""
+
+    experiment: Labels
+    arm: Labels
+    count: Ints  # both are negative where a click that came later has taken the credit away
+    value: Floats
+    shown_us: Ints
+    click_us: Ints
+    ts_us: Ints
+    cohort: Ints
+    viewer: Ints
+
+    @classmethod
+    def empty(cls) -> Self:
+        times = dict.fromkeys(["shown_us", "click_us", "ts_us"], "i8")
+        return cls.of_types(**times, count="i8", value="f8", cohort="u1", viewer="u4")
+
+    @classmethod
+    def at_once(cls, trials: Trials, count: Ints, value: Floats) -> Self:
+        """As a log has them: for each trial, and without times of their own."""
+        ts_us, cell = trials.ts_us, (trials.experiment, trials.arm)
+        return cls(*cell, count, value, ts_us, ts_us, ts_us, trials.cohort, trials.viewer)[
+            count > 0
+        ]
+
+
+@dataclass(frozen=True)
 class Evidence:
     """One step of the join. Each trial is `shown` once, and `clicked` once or never, no earlier."""
 
@@ -96,6 +124,14 @@ class Evidence:
     watermark_us: int  # of the impression topic; or LONG_AGO_US
     settled: bool = False  # from a log file: every click is in, and the delays mean nothing
     lead_us: int = LONG_AGO_US  # how far the fastest partition has come, where that is further
+    # None where nobody looks for these trials' conversions, so that their lack says nothing.
+    converted: Converted | None = None
+
+    @classmethod
+    def of_conversions(cls, converted: Converted) -> Self:
+        numbers = {"position": "i2", "ts_us": "i8", "cohort": "u1", "viewer": "u4"}
+        none = Trials.of_types(**numbers, rank="u2", relevance="u2")
+        return cls(none, none, none.ts_us, LONG_AGO_US, converted=converted)
 
 
 @dataclass(frozen=True)
@@ -108,6 +144,7 @@ class JournalEntry:
     watermark_us: int
     settled: bool
     lead_us: int
+    converted: Converted | None
 
     def trimmed(self) -> Self:
         return replace(self, shown=self.shown.trimmed(), clicked=self.clicked.trimmed())

@@ -6,6 +6,7 @@ A topic may hold both the team's events and ones in our names, such as `Ranker` 
 from collections.abc import Collection, Mapping
 from itertools import compress
 from operator import not_
+from typing import Literal
 
 from bandit_worker.events import values
 from bandit_worker.events.checking import Errors, FieldCheck
@@ -20,7 +21,9 @@ from bandit_worker.settings.events import Query
 Source = str | Query
 Plan = list[tuple[Source, FieldCheck]]  # where a field is looked for, in turn
 
-_KINDS = {
+EventKind = Literal["impression", "click", "conversion"]
+
+_TRIAL_KINDS = {
     **dict.fromkeys(["impression_id", "arm", "experiment"], values.ID),
     **dict.fromkeys(["segment", "user", "session", "version"], values.ID),
     "arms": values.IDS,
@@ -34,13 +37,26 @@ _KINDS = {
     "context": values.OBJECT,
     **dict.fromkeys(["policy", MARK], values.TEXT),
 }
-OUR_NAMES = frozenset(_KINDS)
+_CONVERSION_KINDS = {
+    **{name: _TRIAL_KINDS[name] for name in ("user", "impression_id", "arm", "arms", "ts", MARK)},
+    "conversion_id": values.ID,
+    **dict.fromkeys(["value", "quantity"], values.AMOUNT),
+    **dict.fromkeys(["values", "quantities"], values.AMOUNTS),
+}
+_KINDS = _TRIAL_KINDS | _CONVERSION_KINDS
+OUR_NAMES: dict[EventKind, frozenset[str]] = {
+    "impression": frozenset(_TRIAL_KINDS),
+    "click": frozenset(_TRIAL_KINDS),
+    "conversion": frozenset(_CONVERSION_KINDS),
+}
 LISTED = {  # to the singular
     "arms": "arm",
     "positions": "position",
     "propensities": "propensity",
     "candidate_ranks": "candidate_rank",
     "relevances": "relevance",
+    "values": "value",
+    "quantities": "quantity",
 }
 
 
@@ -79,6 +95,7 @@ class _Plans:
 class FieldReader:
     def __init__(
         self,
+        kind: EventKind,
         wanted: Collection[str],
         mapped: Mapping[str, Source],
         passes_over: Mapping[str, Errors],
@@ -88,12 +105,14 @@ class FieldReader:
 
         A wanted list, such as `arms`, also stands for its singular.
         """
-        self._mapped, self._passes_over = mapped, passes_over
+        self._mapped, self._passes_over, self._ours = mapped, passes_over, OUR_NAMES[kind]
         read = {name for source in mapped.values() for name in names_read(source)}
-        self._foreign = [field(name) for name in read if name.partition(".")[0] not in OUR_NAMES]
+        self._foreign = [field(name) for name in read if name.partition(".")[0] not in self._ours]
         self._in_their_event = _Plans({name: self._plan_for_theirs(name) for name in wanted}, shape)
         self._in_our_event = _Plans({name: self._plan_for_ours(name) for name in wanted}, shape)
-        self._signs = Paths([MARK, "impression_id"], shape)
+        self._signs = Paths(
+            [MARK, "conversion_id" if kind == "conversion" else "impression_id"], shape
+        )
 
     def read(self, documents: Column) -> dict[str, Column | Ragged]:
         """Each field's values: null where it is absent, and a `Failure` where it is unusable."""
@@ -113,7 +132,7 @@ class FieldReader:
         return f"`{name}` (read from `{sources[0]}`)" if sources else f"`{name}`"
 
     def _in_our_names(self, documents: Column) -> list[bool]:
-        """Those that are marked, or have an `impression_id` and none of the team's own fields."""
+        """Those that are marked, or have an id by our name and none of the team's own fields."""
         marks, ids = self._signs.find(documents).values()
         if not self._foreign or all_null(ids):
             return [] if all_null(marks) else [mark is not None for mark in marks]
@@ -136,12 +155,12 @@ class FieldReader:
     def _plan_for_ours(self, name: str) -> Plan:
         """A path such as `context.country` fits either kind of event, so it is followed in both."""
         names = _spellings(name)
-        mapped = [n for n in names if n in self._mapped and str(self._mapped[n]) not in OUR_NAMES]
+        mapped = [n for n in names if n in self._mapped and str(self._mapped[n]) not in self._ours]
         theirs = [self._theirs(n, name, passes_over=(TypeError, ValueError)) for n in mapped]
         return [*(self._own(n, name) for n in names), *theirs]
 
     def _reaches_into_ours(self, name: str) -> bool:
-        return bool(names_read(self._mapped[name])) and str(self._mapped[name]) not in OUR_NAMES
+        return bool(names_read(self._mapped[name])) and str(self._mapped[name]) not in self._ours
 
     def _theirs(
         self, name: str, wanted: str, passes_over: Errors = ()

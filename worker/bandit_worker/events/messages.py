@@ -1,4 +1,4 @@
-"""The two events, as they are written to Kafka. Their JSON Schemas are generated from here."""
+"""The events, as they are written to Kafka. Their JSON Schemas are generated from here."""
 
 from datetime import datetime
 from typing import Annotated, Any, Literal
@@ -11,6 +11,7 @@ MARK = "bandit_event"
 
 Id = Annotated[str, Meta(min_length=1)] | int
 Position = Annotated[int, Meta(ge=0, le=LAST_POSITION)]
+Amount = Annotated[float, Meta(ge=0)]
 Time = Annotated[
     float | datetime | None,
     Meta(description="RFC 3339, or an epoch in s, ms, µs or ns. Default: the record's time."),
@@ -64,3 +65,23 @@ class Click(Struct, gc=False):
     experiment: Annotated[Id | None, Meta(description="Where an id serves several.")] = None
     ts: Time = None
     bandit_event: Annotated[Literal["click"] | None, _MARKED] = None
+
+
+class Conversion(Struct, gc=False):
+    """An order, a subscription or a viewing, which is credited to the click that led to it."""
+
+    conversion_id: Annotated[Id, Meta(description="It counts once for each arm.")]
+    user: Annotated[Id | None, Meta(description="This or `impression_id` is required.")] = None
+    impression_id: Id | None = None
+    arms: Annotated[
+        list[Id] | None, Meta(description="Default: the latest click's, in each experiment.")
+    ] = None
+    arm: Id | None = None
+    values: Annotated[list[Amount | None] | None, Meta(description="One for each arm.")] = None
+    value: Annotated[Amount | None, Meta(description="Shared among the arms. Default: 1.")] = None
+    quantities: Annotated[
+        list[Amount | None] | None, Meta(description="Each multiplies its arm's value.")
+    ] = None
+    quantity: Amount | None = None
+    ts: Time = None
+    bandit_event: Annotated[Literal["conversion"] | None, _MARKED] = None

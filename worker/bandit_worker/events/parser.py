@@ -9,10 +9,10 @@ import numpy as np
 
 from bandit_worker.arrays import Ints, Mask, codes_of, integers
 from bandit_worker.events.checking import Errors
-from bandit_worker.events.choosing import Chooser, EventKind
+from bandit_worker.events.choosing import Chooser
 from bandit_worker.events.codecs.framing import AnyFormat
 from bandit_worker.events.codecs.schemas import Schemas
-from bandit_worker.events.fields import LISTED, FieldReader
+from bandit_worker.events.fields import LISTED, EventKind, FieldReader
 from bandit_worker.events.records import Reason, Records, Refusal, Refusals
 from bandit_worker.queries.columns import Column, Failure, all_null, is_full
 from bandit_worker.queries.ragged import Ragged
@@ -86,7 +86,7 @@ class Parser:
     ) -> None:
         shape, where = Shape(), settings.where
         self.fields = {
-            kind: FieldReader(names, getattr(settings.fields, kind), passes_over, shape)
+            kind: FieldReader(kind, names, getattr(settings.fields, kind), passes_over, shape)
             for kind, (names, passes_over) in kinds.items()
         }
         self._choosers = {

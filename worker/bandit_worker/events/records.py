@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from bandit_worker.arrays import Ints, Mask
-
-Role = Literal["impressions", "clicks"]
+from bandit_worker.settings.kafka import Role as Role
 
 
 @dataclass(frozen=True)

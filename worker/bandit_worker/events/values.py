@@ -3,6 +3,7 @@
 A reader raises TypeError for another kind of value, and ValueError for a bad one of its own kind.
 """
 
+import math
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
@@ -11,9 +12,8 @@ from typing import Annotated, Any, NamedTuple
 
 from msgspec import Meta
 
-from bandit_worker.events.codecs.scalars import finite
 from bandit_worker.events.ids import EXACT_FLOATS_BELOW
-from bandit_worker.events.messages import LAST_POSITION, Id, Position
+from bandit_worker.events.messages import LAST_POSITION, Amount, Id, Position
 from bandit_worker.events.times import TIME_FORMS, read_time
 
 
@@ -40,8 +40,24 @@ def _number(value: object) -> float | None:
         return None
     if isinstance(value, str | int | float) and not isinstance(value, bool):
         with suppress(ValueError, OverflowError):
-            return finite(float(value))
+            return number if math.isfinite(number := float(value)) else None
     raise TypeError("is not a number")
+
+
+def _amount(value: object) -> float | None:
+    if value == "":
+        return None
+    if not isinstance(value, str | int | float) or isinstance(value, bool):
+        raise TypeError("is not a number")
+    try:
+        number = _number(value)
+    except TypeError:
+        number = None
+    if number is None:
+        raise ValueError("is not a finite number")
+    if number < 0:
+        raise ValueError("is negative")
+    return number
 
 
 def _position(value: object) -> int | None:
@@ -99,6 +115,8 @@ POSITIONS = ValueKind(Position | None, partial(_several, _position), is_list=Tru
 CHANCE = ValueKind(Annotated[float, Meta(gt=0)] | None, partial(_one, lambda v: _number(v) or None))
 NUMBER = ValueKind(float | None, partial(_one, _number))
 NUMBERS = ValueKind(float | None, partial(_several, _number), is_list=True)
+AMOUNT = ValueKind(Amount | None, partial(_one, _amount))
+AMOUNTS = ValueKind(Amount | None, partial(_several, _amount), is_list=True)
 TIME = ValueKind(float | datetime | None, partial(_one, _time))
 TEXT = ValueKind(str | None, partial(_one, partial(_exactly, str, "text")))
 OBJECT = ValueKind(dict | None, partial(_one, partial(_exactly, dict, "an object")))

@@ -74,6 +74,8 @@ class Backpressure:
         return forgotten
 
     def _ahead(self, role: Role, pressure: Pressure) -> set[int]:
+        if role == "conversions":  # they wait in the database, and not in memory
+            return set()
         level_us, times_us = self._unread_us(), self._times_us(role)
         if role == "clicks" and not self._mixed:
             if pressure is Pressure.TOO_MANY_CLICKS:
@@ -91,7 +93,7 @@ class Backpressure:
         }
 
     def _times_us(self, role: Role) -> dict[int, int]:
-        topics = list(self._topics.values()) if self._mixed else [self._topics[role]]
+        topics = [self._impressions, self._clicks] if self._mixed else [self._topics[role]]
         return {
             p: max(topic.cursors[p].watermark_us for topic in topics) for p in topics[0].cursors
         }
@@ -99,7 +101,7 @@ class Backpressure:
     def _unread_us(self) -> int:
         """The time of the oldest trials that messages which are due to be read may concern."""
         if self._mixed:  # its clicks cannot be read ahead
-            times_us, topics = self._times_us("impressions"), self._topics.values()
+            times_us, topics = self._times_us("impressions"), (self._impressions, self._clicks)
             behind = (p for p in times_us if any(topic.cursors[p].behind for topic in topics))
             return min((times_us[number] for number in behind), default=FAR_AHEAD_US)
         impressions_us = self._impressions.backlog_us()

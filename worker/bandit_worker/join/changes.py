@@ -6,8 +6,9 @@ from enum import StrEnum
 
 from bandit_worker.arrays import Hashes, Ints, Labels, Mask, Table
 from bandit_worker.events.columns import Impressions, KeyedSlates
-from bandit_worker.events.evidence import Evidence, JournalEntry
+from bandit_worker.events.evidence import Converted, Evidence, JournalEntry
 from bandit_worker.events.records import Refusal, Role
+from bandit_worker.join.conversions.rows import Attributed, MatchedClicks
 from bandit_worker.join.watermarks import Watermarks
 
 
@@ -21,6 +22,11 @@ class Outcome(StrEnum):
     CLICK_REPEATED = "click_repeated"
     CLICK_OUTSIDE_WINDOW = "click_outside_window"
     CLICK_TOO_LATE = "click_too_late"
+    CONVERSION_READ = "conversion_read"
+    CONVERSION_CREDITED = "conversion_credited"
+    CONVERSION_REPEATED = "conversion_repeated"
+    CONVERSION_WITHOUT_CLICK = "conversion_without_click"
+    CONVERSION_MOVED = "conversion_moved"
 
 
 @dataclass(frozen=True)
@@ -58,15 +64,19 @@ class Changes:
     totals: Totals
     outcomes: Counter[Outcome]
     marks: Watermarks
+    # Both are None unless conversions are read.
+    matched: MatchedClicks | None = None
+    converted: Attributed | None = None
 
     def __bool__(self) -> bool:
-        return bool(len(self.shown) or len(self.clicked))
+        return bool(len(self.shown) or len(self.clicked) or self.converted)
 
     def journal_entry(self) -> JournalEntry:
         marks = self.marks
         shown, clicked = marks.for_learning(self.shown), marks.for_learning(self.clicked)
+        converted = None if self.converted is None else self.converted.part(Converted)
         return JournalEntry(
-            shown, clicked, self.delay_us, marks.impressions_us, False, marks.lead_us
+            shown, clicked, self.delay_us, marks.impressions_us, False, marks.lead_us, converted
         )
 
     def evidence(self) -> Evidence:

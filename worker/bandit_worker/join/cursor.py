@@ -45,6 +45,10 @@ class Cursor:
         """Whether records are still unread that were there at an earlier answer of the broker."""
         return not self._ends or self.offset < self._ends[0]
 
+    def is_silent(self, for_s: float, now_s: float) -> bool:
+        """Whether it is at its end, and has given no event for that long."""
+        return not self.behind and now_s - self._quiet_since_s >= for_s
+
     def position(self) -> ReadPosition:
         latest_us, median_us = self.times.latest_us(), self.times.median_us
         return ReadPosition(

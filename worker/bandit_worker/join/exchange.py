@@ -4,16 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 
 import numpy as np
 
 from bandit_worker.arrays import Ints, Mask
-from bandit_worker.events.columns import Clicks, Impressions
+from bandit_worker.events.columns import Clicks, Conversions, Impressions
 from bandit_worker.events.keys import SHARDS
 from bandit_worker.join.changes import Refused
 from bandit_worker.join.checkpoint import Positions, Pressure
+from bandit_worker.join.conversions.rows import MatchedClicks
+from bandit_worker.join.horizons import Horizons
+
+_EVENTS = ("impressions", "clicks", "matched", "conversions")
 
 ALL_SHARDS = 2**SHARDS - 1
+# As a set. Its holder attributes all conversions, which are too few to be worth sharing out.
+ATTRIBUTING_SHARD = 1
 
 
 def as_bits(numbers: Iterable[int]) -> int:
@@ -51,26 +58,28 @@ class Mail:
     impressions: list[Impressions] = field(default_factory=list)
     clicks: list[Clicks] = field(default_factory=list)
     refused: list[Refused] = field(default_factory=list)  # whose messages could not be fetched yet
+    matched: list[MatchedClicks] = field(default_factory=list)
+    conversions: list[Conversions] = field(default_factory=list)
 
     @classmethod
     def merged(cls, parts: Sequence[Mail]) -> Mail:
         """With one table of each kind at most."""
-        impressions = [table for part in parts for table in part.impressions if len(table)]
-        clicks = [table for part in parts for table in part.clicks if len(table)]
-        return cls(
-            [Impressions.concatenate(impressions)] if impressions else [],
-            [Clicks.concatenate(clicks)] if clicks else [],
-        )
+        tables = {k: [t for part in parts for t in getattr(part, k) if len(t)] for k in _EVENTS}
+        return cls(**{kind: [own[0].concatenate(own)] for kind, own in tables.items() if own})
 
     def __len__(self) -> int:
-        """Its trials and clicks."""
-        return sum(len(slates.arm) for slates in self.impressions) + sum(map(len, self.clicks))
+        """Its trials, clicks and conversions."""
+        others = chain(self.clicks, self.matched, self.conversions)
+        return sum(len(slates.arm) for slates in self.impressions) + sum(map(len, others))
 
     def to(self, shards: int) -> Mail:
         """The events of these shards."""
+        attributes = bool(shards & ATTRIBUTING_SHARD)
         return Mail(
             [table.only(among(table.shard, shards)) for table in self.impressions],
             [table.only(among(table.shard, shards)) for table in self.clicks],
+            matched=self.matched * attributes,
+            conversions=self.conversions * attributes,
         )
 
 
@@ -86,3 +95,4 @@ class Inbox:
     positions: Positions
     pressure: Pressure  # of the fullest
     undelivered: int  # the most trials and clicks that wait for any one of them
+    horizons: Horizons | None = None  # of all shards, for the worker that attributes

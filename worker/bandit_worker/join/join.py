@@ -10,9 +10,11 @@ import numpy as np
 from bandit_worker.arrays import Hashes, Ints, Labels, Mask, distinct
 from bandit_worker.clock import CLOCK_SKEW_US, FAR_AHEAD_US, LONG_AGO_US, duration_us
 from bandit_worker.events.columns import Clicks, Impressions, KeyedSlates
+from bandit_worker.events.evidence import viewers
 from bandit_worker.events.keys import SHARDS, pair_keys
 from bandit_worker.events.records import Reason, Refusal, Role
 from bandit_worker.join.changes import Changes, Outcome, Refused, Totals
+from bandit_worker.join.conversions.rows import MatchedClicks
 from bandit_worker.join.horizons import Horizons
 from bandit_worker.join.index import MISSING
 from bandit_worker.join.matching import AMBIGUOUS, Matching
@@ -53,7 +55,8 @@ class Join:
         census: Census | None = None,
     ) -> None:
         self.names = Names(settings, census)
-        self.trials = OpenTrials(horizons)
+        self._converts = bool(settings.kafka.conversions)
+        self.trials = OpenTrials(horizons, whole_users=self._converts)
         self.waiting = WaitingClicks()
         self._window_us = duration_us(settings.join.window)
         self.holding_us = self._window_us + duration_us(settings.join.lateness)
@@ -100,7 +103,8 @@ class Join:
     def settle(self, marks: Watermarks, caught_up: CaughtUp = _ALL_READ) -> Changes:
         """Credits the clicks that have met their trials, and returns all that has changed."""
         shown = Impressions.concatenate(self._shown or [Impressions.empty()])
-        rows, credited = self._credit(shown, caught_up)
+        in_time, clicks, is_credited = self._credit(shown, caught_up)
+        rows, credited = in_time[is_credited], clicks[is_credited]
         clicked = self._describe(rows)
         changes = Changes(
             shown=shown,
@@ -111,6 +115,7 @@ class Join:
             totals=self._totals(shown, self.trials.trials.arm[rows]),
             outcomes=self.outcomes,
             marks=marks,
+            matched=self._matched(in_time, clicks, is_credited) if self._converts else None,
         )
         self._shown, self._shown_arms, self.refused, self.outcomes = [], [], [], Counter()
         self.names.watermark_us = max(self.names.watermark_us, marks.impressions_us)
@@ -150,7 +155,7 @@ class Join:
             lane=self.trials.horizons.lanes(slates.partition, shard),
             segment=segment_code,
             cohort=slates.cohort,
-            viewer=slates.viewer,
+            viewer=_whole_users(slates) if self._converts else slates.viewer,
             context=context.codes,
             size=slates.size,
             start=np.zeros(len(slates), np.int32),
@@ -161,8 +166,8 @@ class Join:
             showing = pair_keys(slates.user.repeat(slates.size), self.names.arms.name_hash[arm])
         return segment, self.trials.add(coded, trials, context.names, showing)
 
-    def _credit(self, shown: Impressions, caught_up: CaughtUp) -> tuple[Ints, Clicks]:
-        """The trials that earn a credit, and their clicks."""
+    def _credit(self, shown: Impressions, caught_up: CaughtUp) -> tuple[Ints, Clicks, Mask]:
+        """Of the clicks that meet a trial in time: the trials, the clicks and which earn."""
         tried, clicks = self.waiting.to_try(
             from_us=int(shown.ts_us.min(initial=FAR_AHEAD_US)) - CLOCK_SKEW_US,
             to_us=int(shown.ts_us.max(initial=LONG_AGO_US)) + self.holding_us,
@@ -177,18 +182,36 @@ class Join:
         delay_us = clicks.ts_us - self.trials.times_us(rows)
         in_time = (delay_us >= -CLOCK_SKEW_US) & (delay_us <= self._window_us)
         earning = np.flatnonzero(in_time & ~self.trials.trials.clicked[rows])
-        credited = earning[np.unique(rows[earning], return_index=True)[1]]
+        credited = np.zeros(len(rows), bool)
+        credited[earning[np.unique(rows[earning], return_index=True)[1]]] = True
         self.trials.credit(rows[credited], clicks[credited].keys())
         # One that is outside the window goes on waiting: another experiment may yet use its id.
         self.waiting.note_reported(tried)
         self.waiting.note_met(np.concatenate([tried[in_time], unclear]))
 
-        idle = clicks.unreported.copy()
-        idle[credited] = False
-        self.outcomes[Outcome.CLICK_CREDITED] += len(credited)
+        idle = clicks.unreported & ~credited
+        self.outcomes[Outcome.CLICK_CREDITED] += int(np.count_nonzero(credited))
         self.outcomes[Outcome.CLICK_REPEATED] += int(np.count_nonzero(idle & in_time))
         self.outcomes[Outcome.CLICK_OUTSIDE_WINDOW] += int(np.count_nonzero(idle & ~in_time))
-        return rows[credited], clicks[credited]
+        return rows[in_time], clicks.only(in_time), credited[in_time]
+
+    def _matched(self, rows: Ints, clicks: Clicks, is_credited: Mask) -> MatchedClicks:
+        slates = self.trials.slates[self.trials.slates_of(rows)]
+        experiment, arm = self.names.arms.describe(self.trials.trials.arm[rows])
+        matched = MatchedClicks(
+            ts_us=clicks.ts_us,
+            user=slates.viewer.astype(np.uint64),
+            impression=slates.impression,
+            shown_us=slates.ts_us,
+            cohort=slates.cohort,
+            is_credited=is_credited,
+            experiment=experiment,
+            arm=arm,
+        )
+        # A viewer may log in between the list and the click, and then order under either name.
+        other = (clicks.user != 0) & (clicks.user != matched.user)
+        again = replace(matched[other], user=clicks.user[other])
+        return MatchedClicks.concatenate([matched.only(~other | (matched.user != 0)), again])
 
     def _describe(self, rows: Ints) -> KeyedSlates:
         trials, slates = self.trials.trials[rows], self.trials.slates[self.trials.slates_of(rows)]
@@ -200,7 +223,7 @@ class Join:
             context=Labels.of([self.trials.contexts[code] for code in slates.context.tolist()]),
             ts_us=slates.ts_us,
             cohort=slates.cohort,
-            viewer=slates.viewer,
+            viewer=viewers(slates.viewer.astype(np.uint64)) if self._converts else slates.viewer,
             arm=arm,
             position=trials.position,
             rank=trials.rank,
@@ -229,3 +252,8 @@ class Join:
         self.trials.compact()
         self.trials.recode(*self.names.prune(self.trials.horizons.earliest_us()))
         self._prune_at = max(2 * len(self.names), _FEW_NAMES)
+
+
+def _whole_users(slates: KeyedSlates) -> Hashes:
+    """A slate from before conversions were read has only its viewer, the user's upper half."""
+    return slates.user | (slates.viewer.astype(np.uint64) << np.uint64(32))

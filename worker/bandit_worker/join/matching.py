@@ -9,6 +9,7 @@ from bandit_worker.events.keys import pair_keys, trial_keys
 from bandit_worker.join.index import MISSING, HashIndex
 from bandit_worker.join.name_codes import NameCodes
 from bandit_worker.join.open_trials import OpenTrials
+from bandit_worker.join.timeline import Timeline
 
 AMBIGUOUS = -2
 
@@ -94,11 +95,11 @@ class Matching:
         experiment = np.concatenate([self._experiment(rows), np.zeros_like(keys)])
         return pair_keys(np.tile(keys, 2), experiment), np.tile(rows, 2)
 
-    def _candidates(self, keys: Hashes, rows: Ints) -> "_Candidates":
+    def _candidates(self, keys: Hashes, rows: Ints) -> Timeline:
         slates, slate = self._trials.slates, self._trials.slates_of(rows)
         # Ties must not go by the order of arrival.
         order = np.lexsort((slates.impression[slate], self._experiment(rows)))
-        return _Candidates(keys[order], slates.ts_us[slate[order]], rows[order])
+        return Timeline(keys[order], slates.ts_us[slate[order]], rows[order])
 
     def _arm(self, rows: Ints) -> Hashes:
         return self._arms.name_hash[self._trials.trials.arm[rows]]
@@ -119,27 +120,3 @@ def _may_be_latest(keys: Hashes, shown_us: Ints, wanted: Hashes, click_us: Ints)
     is_near: Mask = (shown_us >= floor_us[showings]) & (shown_us <= click_us.max())
     is_near &= showings != MISSING
     return is_near
-
-
-class _Candidates:
-    """Trials by key and then by time, so that those which fit a click are one span."""
-
-    def __init__(self, keys: Hashes, ts_us: Ints, rows: Ints) -> None:
-        self._keys, self._times_us = np.sort(keys), np.sort(ts_us)
-        places = self._place(keys, ts_us)
-        order = places.argsort(kind="stable")
-        self._places, self.rows = places[order], np.append(rows[order], MISSING)
-
-    def span(self, keys: Hashes, from_us: Ints | int, to_us: Ints | int) -> tuple[Ints, Ints]:
-        start = self._places.searchsorted(self._place(keys, from_us))
-        end = self._places.searchsorted(self._place(keys, to_us + 1))
-        has_key = self._keys.searchsorted(keys, "right") > self._keys.searchsorted(keys)
-        return start, np.where(has_key, end, start)
-
-    def last(self, start: Ints, end: Ints) -> Ints:
-        return np.where(end > start, self.rows[end - 1], MISSING)
-
-    def _place(self, keys: Hashes, ts_us: Ints | int) -> Ints:
-        """One number that sorts as the pair does: the key's rank, and the time's."""
-        key_rank: Ints = self._keys.searchsorted(keys)
-        return key_rank * (len(self._keys) + 1) + self._times_us.searchsorted(ts_us)

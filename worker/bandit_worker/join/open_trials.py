@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -28,7 +28,7 @@ class CodedSlates(Table):
     lane: Ints  # of Horizons
     segment: Ints  # a code of Names.segments
     cohort: Ints
-    viewer: Ints
+    viewer: Ints  # as in `Slates`; or the user's whole hash, where conversions need it
     context: Ints  # a place in OpenTrials.contexts
     size: Ints
     start: Ints  # the row of its first trial
@@ -64,9 +64,11 @@ class OpenTrials:
     Space is won back when the columns fill up. A "row" is a trial's, unless it says otherwise.
     """
 
-    def __init__(self, horizons: Horizons) -> None:
+    def __init__(self, horizons: Horizons, whole_users: bool = False) -> None:
         self.horizons = horizons
-        self._slates = RowStore(_NO_SLATES)
+        self._slates = RowStore(
+            replace(_NO_SLATES, viewer=np.empty(0, "u8" if whole_users else "u4"))
+        )
         self._trials = RowStore(_NO_TRIALS)
         self.contexts = [""]
         self._by_user, self._by_click = RowIndex(), RowIndex()

@@ -8,7 +8,7 @@ import numpy as np
 
 from bandit_worker.arrays import Ints, Mask
 from bandit_worker.clock import CLOCK_SKEW_US, FAR_AHEAD_US, LONG_AGO_US
-from bandit_worker.events.columns import Clicks, Impressions
+from bandit_worker.events.columns import Clicks, Conversions, Impressions
 from bandit_worker.events.records import EndOffsets, Records
 from bandit_worker.join.checkpoint import ReadPosition
 from bandit_worker.join.cursor import Cursor
@@ -38,7 +38,7 @@ class TopicCursor:
     def is_unread(self, partition: Ints, offset: Ints) -> Mask:
         return offset >= np.array([cursor.offset for cursor in self.cursors.values()])[partition]
 
-    def note(self, records: Records, events: Impressions | Clicks) -> None:
+    def note(self, records: Records, events: Impressions | Clicks | Conversions) -> None:
         live = events.dated & (events.ts_us >= self.wall_us - CLOCK_SKEW_US)
         self._times.note(events.ts_us, bool(live.all()))
         for number in np.flatnonzero(np.bincount(records.partition)).tolist():
@@ -75,6 +75,9 @@ class TopicCursor:
             if ends is not None and all(self.cursors[p].offset >= end for p, end in ends.items()):
                 return age
         return math.inf
+
+    def is_silent(self, for_s: float) -> bool:
+        return all(cursor.is_silent(for_s, self._now_s) for cursor in self.cursors.values())
 
     def slowest_us(self) -> int:
         """The time of the slowest partition that is not idle, or else of the latest events."""

@@ -57,8 +57,8 @@ class Cluster:
         return connect(AdminClient, self._kafka, {"error_cb": self._trouble.note}, {})
 
     def inputs(self) -> dict[Role, Topic]:
-        impressions, clicks = self.describe([self._kafka.impressions, self._kafka.clicks])
-        return {"impressions": impressions, "clicks": clicks}
+        names = self._kafka.inputs
+        return dict(zip(names, self.describe(list(names.values())), strict=True))
 
     def describe(self, names: list[str]) -> list[Topic]:
         answers = self.admin.describe_topics(

@@ -47,6 +47,15 @@ class RequestBeliefs:
 
 
 @dataclass(frozen=True)
+class GoalBeliefs:
+    """Where the goal is not clicks. Rows are `Beliefs.arms`."""
+
+    scale: float  # the draws are then of the reward per trial, over this
+    earned: Floats  # plain totals, as the textbook policies need them
+    worth: Floats | None  # of a click; None before the first conversion, while clicks decide
+
+
+@dataclass(frozen=True)
 class Beliefs:
     experiment: str
     arms: list[str]  # those not retired, and those with a prior that were never shown
@@ -58,3 +67,4 @@ class Beliefs:
     segments: dict[str, SegmentBeliefs]
     linear: LinearBeliefs | None = None
     request: RequestBeliefs | None = None
+    goal: GoalBeliefs | None = None

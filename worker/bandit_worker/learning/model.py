@@ -10,7 +10,7 @@ import numpy as np
 from bandit_worker.arrays import Rows, groups
 from bandit_worker.clock import FAR_AHEAD_US, LONG_AGO_US, duration_us
 from bandit_worker.controls import ArmPrior
-from bandit_worker.events.evidence import Evidence, Trials
+from bandit_worker.events.evidence import Converted, Evidence, Trials
 from bandit_worker.learning.beliefs import Beliefs
 from bandit_worker.learning.inference.corrections import Corrections
 from bandit_worker.learning.inference.draws import beliefs_of
@@ -67,13 +67,19 @@ class Model:
         if self._clocks.watermark_us > self._next_pruning_us:
             self._prune()
         shown, clicked = _experiment_rows(evidence.shown), _experiment_rows(evidence.clicked)
-        for name in self._make_room(list(shown | clicked), evidence.shown, shown):
+        converted = evidence.converted
+        earned = _experiment_rows(converted) if converted else {}
+        names = [
+            *(shown | clicked | {name: earned[name] for name in earned if name in self._statistics})
+        ]
+        for name in self._make_room(names, evidence.shown, shown):
             shown_rows, clicked_rows = shown.get(name, slice(0)), clicked.get(name, slice(0))
             own = replace(
                 evidence,
                 shown=evidence.shown[shown_rows],
                 clicked=evidence.clicked[clicked_rows],
                 delay_us=evidence.delay_us[clicked_rows],
+                converted=converted and converted[earned.get(name, slice(0))].trimmed(),
             )
             self._absorb_own(name, own)
 
@@ -108,7 +114,7 @@ class Model:
     def charge_regret(self, experiment: str, priors: Mapping[str, ArmPrior] = {}) -> Summary:
         """The summary, whose regret is then final for the trials so far."""
         summary, statistics = self.summary(experiment, priors), self._statistics[experiment]
-        statistics.regret = summary.estimated_regret
+        statistics.regret[summary.goal] = summary.estimated_regret
         statistics.cells.uncharged[:] = 0
         return summary
 
@@ -196,6 +202,7 @@ class Model:
             window_us=duration_us(self.settings.join.window),
             half_life_us=duration_us(settings.half_life),
             retire_after_us=duration_us(settings.retire_after),
+            conversion_window_us=duration_us(self.settings.join.conversion_window),
         )
 
     def _prune(self) -> None:
@@ -203,12 +210,11 @@ class Model:
             if statistics.has_faded(self._now(name)):
                 self.forget(name)
         self._unpruned = set(self._statistics)
-        sections = [self.settings.defaults, *self.settings.experiments.values()]
-        shortest = min(section.retire_after for section in sections)
+        shortest = min(section.retire_after for section in self.settings.sections)
         self._next_pruning_us = self._clocks.watermark_us + duration_us(shortest / 20)
 
 
-def _experiment_rows(trials: Trials) -> dict[str, Rows]:
+def _experiment_rows(trials: Trials | Converted) -> dict[str, Rows]:
     names = trials.experiment.names
     if len(names) == 1 and len(trials):
         return {names[0]: slice(None)}

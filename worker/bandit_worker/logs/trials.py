@@ -15,7 +15,7 @@ from bandit_worker.events.context import context_text
 from bandit_worker.events.evidence import HOLDOUT_POLICY, PAUSED_POLICY
 from bandit_worker.events.ids import too_long
 from bandit_worker.events.messages import DEFAULT_EXPERIMENT, LAST_POSITION
-from bandit_worker.files.cells import breaks_id_rules, refuse_json
+from bandit_worker.files.cells import breaks_id_rules, numbers, refuse_json
 from bandit_worker.files.columns import Form
 from bandit_worker.files.sheet import Sheet
 from bandit_worker.files.table import Column, read_sheet
@@ -37,6 +37,8 @@ COLUMNS = {
     "version": Column("integer", required=False),
     "candidate_rank": Column("integer", required=False, plural="candidate_ranks"),
     "relevance": Column("number", required=False, plural="relevances"),
+    "conversions": Column("integer", required=False),
+    "value": Column("number", required=False),
 }
 
 _DEFAULT_LIMITS = LimitSettings()
@@ -51,19 +53,25 @@ def read_log(
     uses_context: Callable[[str], bool] = lambda experiment: False,
     needs_context: Callable[[str], bool] = lambda experiment: False,
     forms: Mapping[str, Form] = {},
+    with_value: bool = False,
 ) -> pl.DataFrame:
     """The files' rows in order: experiment, arm, click and whichever other `COLUMNS` they fill.
 
     Those others may hold nulls, apart from `ts`. As in the worker, a trial is not refused for a
     propensity that its experiment does not use, nor for a context that it can do without. A caller
     that needs less of some columns names other `forms` for them.
+
+    `value` is a common name for other things. So it is read only beside `conversions`, where it is
+    renamed, or `with_value`. A file with either column gets both.
     """
+    if not (with_value or "value" in renames):
+        forms = {"value": "raw", **forms}
     columns = COLUMNS | {name: replace(COLUMNS[name], form=form) for name, form in forms.items()}
     logs, undated = [], None
     for path in [paths] if isinstance(paths, str | Path) else paths:
         sheet = read_sheet(path, columns, renames)
         _check_trials(sheet, limits)
-        sheet = _with_experiment(sheet)
+        sheet = _with_conversions(_with_experiment(sheet), forms.get("value") == "raw")
         _check_propensities(sheet, _rows_of(sheet.frame, uses_propensity))
         if "context" in sheet.frame:
             needed = sheet.frame["context"].set(~_rows_of(sheet.frame, needs_context), None)
@@ -112,6 +120,31 @@ def _with_experiment(sheet: Sheet) -> Sheet:
     if "experiment" in sheet.frame:
         experiment = pl.col("experiment").fill_null(experiment)
     return replace(sheet, frame=sheet.frame.with_columns(experiment=experiment))
+
+
+def _with_conversions(sheet: Sheet, value_is_raw: bool) -> Sheet:
+    log = sheet.frame
+    if value_is_raw and "value" in log:
+        log = (
+            log.with_columns(value=numbers(sheet, "value"))
+            if "conversions" in log
+            else log.drop("value")
+        )
+    if "conversions" not in log and "value" not in log:
+        return replace(sheet, frame=log)
+    log = log.with_columns(**{name: None for name in ("conversions", "value") if name not in log})
+    value = log["value"].cast(float)
+    count = log["conversions"].cast(int).fill_null((value > 0).fill_null(False).cast(int))
+    value = value.fill_null(count)
+    named = "conversions" if "conversions" in sheet.frame else "value"
+    sheet.refuse(named, count < 0, "is negative")
+    sheet.refuse(named, (count > 0) & ~log["click"], "is above 0, but only a click can convert")
+    if "value" in sheet.frame:
+        sheet.refuse("value", value < 0, "is negative")
+        sheet.refuse(
+            "value", (value > 0) & (count == 0), "is above 0, but the row has no conversions"
+        )
+    return replace(sheet, frame=log.with_columns(conversions=count, value=value))
 
 
 def _check_trials(sheet: Sheet, limits: LimitSettings) -> None:

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
-from typing import get_args
 
 import numpy as np
 from prometheus_client import (
@@ -20,6 +19,8 @@ from prometheus_client import (
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from bandit_worker.arrays import groups
+from bandit_worker.events.evidence import Converted
 from bandit_worker.events.records import Reason, Role
 from bandit_worker.join.changes import Changes, Outcome, Totals
 from bandit_worker.join.share import Share
@@ -34,20 +35,23 @@ _LAG_HOLDS_S = 10.0  # several times the longest gap between two commits
 _LEARNED: dict[str, tuple[str, ...]] = {
     "ctr": ("Recent clicks a trial, corrected for clicks on their way.",),
     "estimated_regret_clicks": ("Clicks lost so far against the best arms, by the posteriors.",),
-    "estimated_regret_per_trial": ("Recent estimated regret, in clicks a trial.",),
-    "lift": ("CTR over the holdout's CTR, less 1.",),
+    "estimated_regret_conversions": ("The same, where the goal is conversions.",),
+    "estimated_regret_value": ("The same, where the goal is value.",),
+    "estimated_regret_per_trial": ("Recent estimated regret per trial, in the goal's unit.",),
+    "lift": ("What a trial earns toward the goal, over the same in the holdout, less 1.",),
     "lift_bound": ("The ends of the lift's 95% interval.", "bound"),
     "live_arms": ("Arms that are not retired.",),
     "top_arm_share": ("The busiest arm's share of recent trials.",),
     "effective_arms": ("Equal shares for this many arms would be as concentrated.",),
     "arm_ctr": ("The posterior mean of each of the busiest arms.", "arm"),
+    "arm_reward": ("The same in conversions or value per trial, under those goals.", "arm"),
     "arm_traffic_share": ("The share of recent trials of each of the busiest arms.", "arm"),
 }
 
 
 def _readings(summary: Summary) -> Iterator[tuple[str, list[str], float]]:
     yield "ctr", [], summary.ctr
-    yield "estimated_regret_clicks", [], summary.estimated_regret
+    yield f"estimated_regret_{summary.goal}", [], summary.estimated_regret
     yield "estimated_regret_per_trial", [], summary.estimated_regret_per_trial
     yield "live_arms", [], summary.live_arms
     yield "top_arm_share", [], summary.top_arm_share
@@ -58,6 +62,8 @@ def _readings(summary: Summary) -> Iterator[tuple[str, list[str], float]]:
         yield "lift_bound", ["high"], lift.high
     for top in summary.top_arms:
         yield "arm_ctr", [top.arm], top.mean
+        if top.reward is not None:
+            yield "arm_reward", [top.arm], top.reward
         yield "arm_traffic_share", [top.arm], top.traffic_share
 
 
@@ -74,6 +80,7 @@ class Metrics(Collector):
         self.registry = registry = CollectorRegistry()
         self._most_experiments = settings.limits.experiments
         self._experiments: dict[str, None] = {}  # the least recently counted first
+        self._taken_back: dict[tuple[Counter, str], float] = {}
         self._publisher: PublisherStatus | None = None
         self.show_lag({})
 
@@ -85,14 +92,16 @@ class Metrics(Collector):
 
         self._trials = counter("trials_total", "Trials counted.", "experiment")
         self._clicks = counter("clicks_total", "Clicks credited to a trial.", "experiment")
-        self._events = counter("events_total", "What became of trials and clicks.", "outcome")
+        self._conversions = counter("conversions_total", "Conversions credited.", "experiment")
+        self._value = counter("conversion_value_total", "Their value.", "experiment")
+        self._events = counter("events_total", "What became of each kind of event.", "outcome")
         self._matched = counter("clicks_matched_total", "Clicks that found their trial.")
         self._dead = counter("dead_letters_total", "Messages refused.", "topic", "reason")
         self._lost = counter(
             "lost_records_total", "Records that retention removed unread.", "topic"
         )
         lag = gauge("lag_records", "Records that this worker has yet to read, or NaN.", "topic")
-        for role in get_args(Role):
+        for role in settings.kafka.inputs:
             lag.labels(role).set_function(partial(self._lag_of, role))
         self._partitions = gauge("partitions", "Impression partitions that this worker counts.")
         self._open_trials = gauge("open_trials", "Trials that can still earn a click.")
@@ -115,7 +124,7 @@ class Metrics(Collector):
         # A series must exist at zero for `rate` to see its first event.
         for outcome in Outcome:
             self._events.labels(outcome.value)
-        for role, reason in product(get_args(Role), Reason):
+        for role, reason in product(settings.kafka.inputs, Reason):
             self._dead.labels(role, reason.value)
             self._lost.labels(role)
         self.show_share(None)
@@ -128,6 +137,8 @@ class Metrics(Collector):
         commit_s: float,
     ) -> None:
         self._commit_seconds.observe(commit_s)
+        if changes.converted is not None:
+            self._count_conversions(changes.converted, changes.totals.experiment.names)
         self._count_experiments(changes.totals)
         for outcome, count in changes.outcomes.items():
             self._events.labels(outcome.value).inc(count)
@@ -178,5 +189,22 @@ class Metrics(Collector):
             self._experiments[name] = self._experiments.pop(name, None)
         for name in list(self._experiments)[: -self._most_experiments]:
             del self._experiments[name]
-            self._trials.remove(name)
-            self._clicks.remove(name)
+            for counter in (self._trials, self._clicks, self._conversions, self._value):
+                counter.remove(name)
+                self._taken_back.pop((counter, name), None)
+
+    def _count_conversions(self, converted: Converted, shown: list[str]) -> None:
+        """A counter cannot fall, so a credit that moves away is set against the next ones."""
+        names, codes = converted.experiment.names, converted.experiment.codes
+        for counter, amounts in (
+            (self._conversions, converted.count),
+            (self._value, converted.value),
+        ):
+            gains = dict.fromkeys(shown, 0.0)
+            gains.update((names[code], float(amounts[rows].sum())) for code, rows in groups(codes))
+            for name, gain in gains.items():
+                gain -= self._taken_back.pop((counter, name), 0)
+                counter.labels(name).inc(max(gain, 0))
+                if gain < 0:
+                    self._taken_back[counter, name] = -gain
+                self._experiments.setdefault(name)

@@ -13,10 +13,16 @@ class Arms(Table):
     name: NDArray[np.object_]
     impressions: Ints
     clicks: Ints
+    earned: Floats  # in the goal's unit
     draw_alpha: Floats
     draw_beta: Floats
     theta: Floats  # arms x features; no features unless the policy is linucb
     inverse: Floats  # arms x the upper triangle of inverse(A), row by row
+
+    @property
+    def reward_rate(self) -> Floats:
+        """What each arm has earned, over its own impressions; 0 where it has none."""
+        return self.earned / np.maximum(self.impressions, 1)
 
     @property
     def click_rate(self) -> Floats:

@@ -1,4 +1,4 @@
-"""The best click rates so far, except that a share of the lists is shuffled.
+"""The best rates so far, except that a share of the lists is shuffled.
 
 Sutton and Barto (2018), "Reinforcement Learning: An Introduction", section 2.2.
 """
@@ -16,7 +16,7 @@ from bandit_worker.policies.slates import SlateSource
 
 
 class EpsilonGreedy(Policy, frozen=True, tag="epsilon-greedy"):
-    """Sorts by clicks / impressions, and with chance `epsilon` shuffles the leaders."""
+    """Sorts by the reward per trial, and with chance `epsilon` shuffles the leaders."""
 
     epsilon: Annotated[float, Meta(ge=0, le=1, description="The chance of exploring, as of now.")]
     among: Annotated[
@@ -32,12 +32,12 @@ class EpsilonGreedy(Policy, frozen=True, tag="epsilon-greedy"):
         return cls(epsilon, state.settings.explore_among)
 
     def scores(self, arms: Arms, rng: np.random.Generator) -> Floats:
-        rates = arms.click_rate
+        rates = arms.reward_rate
         if rng.random() < self.epsilon:
             leaders = np.lexsort((rng.random(len(arms)), -rates))[: self.among]
-            rates[leaders] = 2 - rng.random(len(leaders))  # above any click rate
+            rates[leaders] = rates.max(initial=1) * (2 - rng.random(len(leaders)))  # above any
         return rates
 
     def slates(self, request: Request) -> SlateSource:
-        rates = request.knowledge.arms(request.names).click_rate
+        rates = request.knowledge.arms(request.names).reward_rate
         return best_first(rates, request, self.epsilon, self.among)

@@ -1,4 +1,4 @@
-"""An A/B test: uniform for a number of trials, then the best click rate so far.
+"""An A/B test: uniform for a number of trials, then the best rate so far.
 
 Lattimore and Szepesvari (2020), "Bandit Algorithms", chapter 6, call it explore-then-commit. Here
 the rates go on being updated, so a winner that turns out worse gives way.
@@ -16,7 +16,7 @@ from bandit_worker.policies.slates import SlateSource
 
 
 class ExploreFirst(Policy, frozen=True, tag="explore-first"):
-    """A random order while exploring, then sorts by clicks / impressions."""
+    """A random order while exploring, then sorts by the reward per trial."""
 
     exploring: Annotated[bool, Meta(description="Whether `explore_trials` is yet to be reached.")]
 
@@ -25,9 +25,9 @@ class ExploreFirst(Policy, frozen=True, tag="explore-first"):
         return cls(exploring=state.trials < state.settings.explore_trials)
 
     def scores(self, arms: Arms, rng: np.random.Generator) -> Floats:
-        return rng.random(len(arms)) if self.exploring else arms.click_rate
+        return rng.random(len(arms)) if self.exploring else arms.reward_rate
 
     def slates(self, request: Request) -> SlateSource:
         if self.exploring:
             return uniformly(request)
-        return best_first(request.knowledge.arms(request.names).click_rate, request)
+        return best_first(request.knowledge.arms(request.names).reward_rate, request)

@@ -104,6 +104,10 @@ class RankingEncoder:
             parts=1,
             segments=len(segments),
             policy=policy,
+            goal=settings.goal,
+            scale=(
+                scale := beliefs.goal.scale if beliefs.goal and settings.is_default_policy else 1.0
+            ),
             paused=controls.paused,
             holdout=settings.holdout if controls.holdout is None else controls.holdout,
             unseen=_unseen(beliefs.unseen, None),
@@ -111,7 +115,7 @@ class RankingEncoder:
         )
 
         scores = np.full(len(arms), -np.inf)
-        scores[allowed] = policy.scores(state.arms, self._rng)
+        scores[allowed] = scale * policy.scores(state.arms, self._rng)
         shuffled = self._rng.permutation(allowed)  # so that ties fall differently each time
         order = shuffled[np.argsort(-scores[shuffled])]
         overall, own_terms = heading, None
@@ -121,11 +125,17 @@ class RankingEncoder:
             unseen, own_terms = _unseen(beliefs.unseen, terms[-1:]), terms[order]
             overall = msgspec.structs.replace(heading, policy=told, unseen=unseen)
         ranked = _ranked(arms[order], beliefs.overall[order], scores[order], own_terms)
+        if beliefs.goal and beliefs.goal.worth is not None:
+            totals, worths = arms.earned[order].tolist(), _round(beliefs.goal.worth[order]).tolist()
+            for arm, earned, worth in zip(ranked, totals, worths, strict=True):
+                arm.earned, arm.worth = earned, worth
         messages = list(_parts(overall, ranked, sorted(controls.blocked), features))
 
         leaders = order[: max(1, SEGMENT_ENTRIES // max(1, len(segments)))]
         for name, segment in segments.items():
-            ranked = self._rank_segment(policy, arms, beliefs.overall, scores, leaders, segment)
+            ranked = self._rank_segment(
+                policy, scale, arms, beliefs.overall, scores, leaders, segment
+            )
             messages += _parts(msgspec.structs.replace(heading, segment=name), ranked)
         return messages
 
@@ -150,6 +160,7 @@ class RankingEncoder:
     def _rank_segment(
         self,
         policy: Policy,
+        scale: float,
         arms: Arms,
         overall: Posterior,
         overall_scores: Floats,
@@ -163,7 +174,7 @@ class RankingEncoder:
         rows = np.concatenate([own, others])
         posterior = Posterior.concatenate([segment.posterior[allowed], overall[others]])
         listed = replace(arms[rows], draw_alpha=posterior.draw_alpha, draw_beta=posterior.draw_beta)
-        scores = policy.scores(listed, self._rng)
+        scores = scale * policy.scores(listed, self._rng)
         # An unlisted arm is served by its overall posterior, so an overall leader that this
         # segment dislikes must be listed as surely as one that only this segment likes.
         kept = np.argsort(-np.maximum(scores, overall_scores[rows]))[: len(leaders)]
@@ -190,11 +201,18 @@ def _arms_of(beliefs: Beliefs) -> tuple[list[str], Arms]:
         np.array(beliefs.arms, object),
         beliefs.impressions,
         beliefs.clicks,
+        _earned(beliefs),
         beliefs.overall.draw_alpha,
         beliefs.overall.draw_beta,
         theta,
         inverse,
     )
+
+
+def _earned(beliefs: Beliefs) -> Floats:
+    """Until something is, clicks stand in, as they do for the default policy."""
+    goal = beliefs.goal
+    return goal.earned if goal and goal.worth is not None else 1.0 * beliefs.clicks
 
 
 def _unseen(posterior: Posterior, terms: RequestTerms | None) -> UnseenArm:

@@ -54,6 +54,14 @@ class RankedArm(Struct, omit_defaults=True, gc=False):
     usual_relevance: UsualRelevance = None
     tastes: TasteFactors = ()
     taste_spreads: SpreadFactors = ()
+    earned: Annotated[
+        Annotated[float, Meta(ge=0)] | None,
+        Meta(description="Under a goal other than clicks: its total so far, in the goal's unit."),
+    ] = None
+    worth: Annotated[
+        Annotated[float, Meta(ge=0)] | None,
+        Meta(description="Under such a goal: what a click on it is expected to earn."),
+    ] = None
 
 
 class UnseenArm(Struct, frozen=True):
@@ -92,6 +100,10 @@ class RankingMessage(Struct, kw_only=True):
     policy: Annotated[
         AnyPolicy | None, Meta(description="The policy and its parameters; null if `gone`.")
     ] = None
+    goal: Annotated[str, Meta(description='"clicks", "conversions" or "value".')] = "clicks"
+    scale: Annotated[
+        Shape, Meta(description="A draw times this is a reward per trial, in the goal's unit.")
+    ] = 1.0
     paused: Annotated[bool, Meta(description="Serve your own order, without blocked arms.")] = False
     holdout: Annotated[
         float, Meta(ge=0, le=1, description="The share of viewers who get your own order.")

@@ -1,9 +1,11 @@
 """The answer to one request, and the events that report what became of it."""
 
 import json
+import math
 import time
 import uuid
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
@@ -94,6 +96,25 @@ class Ranking(Generic[ArmId]):
         }
         return {name: value for name, value in event.items() if value is not None}
 
+    def conversion(
+        self,
+        conversion_id: Id,
+        arm: Id | None = None,
+        value: float | None = None,
+        ts: Time | None = None,
+    ) -> dict[str, Any]:
+        """The event to send to the conversion topic, as JSON, when a click has led to one."""
+        event = {
+            MARK: "conversion",
+            "conversion_id": required_id(conversion_id, "conversion_id"),
+            "impression_id": self.impression_id,
+            "arm": optional_id(arm, "arm"),
+            "value": None if value is None else _amount(value),
+            "ts": _time(ts),
+            "user": optional_id(self.user, "user"),
+        }
+        return {name: value for name, value in event.items() if value is not None}
+
     def _of_shown(self, of_drawn: Sequence[float] | None) -> list[float | None] | None:
         """It follows an edit of `arms`, and has None for an arm that the caller put in."""
         if of_drawn is None:
@@ -115,6 +136,13 @@ def as_logged(context: Context) -> Context:
         type(name) is str and type(value) in (str, int, bool) for name, value in values.items()
     )
     return values if is_plain else _plain(values)
+
+
+def _amount(value: float) -> float:
+    with suppress(TypeError, ValueError, OverflowError):
+        if 0 <= float(value) < math.inf:
+            return float(value)
+    raise BanditError(f"value must be a finite number that is not negative, not {value!r:.80}")
 
 
 def _short(number: float) -> float:

@@ -178,7 +178,8 @@ def _columns(arms: Sequence[RankedArm]) -> Arms:
     return Arms(
         column("arm", object),
         column("impressions", np.int64),
-        column("clicks", np.int64),
+        clicks := column("clicks", np.int64),
+        column("earned", float) if arms and arms[0].earned is not None else 1.0 * clicks,
         column("draw_alpha", float),
         column("draw_beta", float),
         matrix("theta"),
@@ -205,6 +206,7 @@ def _unseen(belief: UnseenArm, features: int) -> Arms:
         name=np.array([None]),
         impressions=np.zeros(1, np.int64),
         clicks=np.zeros(1, np.int64),
+        earned=np.zeros(1),
         draw_alpha=np.array([belief.draw_alpha]),
         draw_beta=np.array([belief.draw_beta]),
         theta=np.zeros((1, features)),

@@ -13,6 +13,10 @@ ImpressionField = Literal[
     "user", "session", "context", "policy", "version",
 ]  # fmt: skip
 ClickField = Literal["impression_id", "arm", "position", "user", "experiment", "ts"]
+ConversionField = Literal[
+    "conversion_id", "user", "impression_id", "arms", "arm", "values", "value", "quantities",
+    "quantity", "ts",
+]  # fmt: skip
 
 
 def _checked(query: str) -> str:
@@ -41,6 +45,7 @@ class WhereSettings(Section):
     all: JMESPath | None = None
     impression: JMESPath | None = None
     click: JMESPath | None = None
+    conversion: JMESPath | None = None
 
 
 class FieldSettings(Section):
@@ -48,3 +53,4 @@ class FieldSettings(Section):
 
     impression: dict[ImpressionField, Source] = {}
     click: dict[ClickField, Source] = {}
+    conversion: dict[ConversionField, Source] = {}

@@ -10,7 +10,10 @@ from bandit_worker.settings.base import Positive, PositiveDuration, Section, Sha
 PolicyName = Literal[
     "thompson", "random", "explore-first", "epsilon-greedy", "ucb1", "ucb2", "linucb"
 ]
+Goal = Literal["clicks", "conversions", "value"]
 
+# The others' bounds and priors hold only for a reward of 0 or 1 that comes at once.
+_POLICIES_FOR_ANY_GOAL = ("thompson", "random", "explore-first", "epsilon-greedy")
 _POLICIES_THAT_READ = {
     "prior": ("thompson",),
     "explore_trials": ("explore-first",),
@@ -23,6 +26,7 @@ _POLICIES_THAT_READ = {
 
 class ExperimentSettings(Section):
     policy: PolicyName = "thompson"
+    goal: Goal = "clicks"
     half_life: PositiveDuration = timedelta(days=7)
     retire_after: PositiveDuration = timedelta(days=7)
     holdout: Share = 0.0
@@ -59,4 +63,14 @@ class ExperimentSettings(Section):
                 raise ValueError(
                     f"{key} is a setting of {' and '.join(policies)}, not {self.policy}"
                 )
+        return self
+
+    @model_validator(mode="after")
+    def _refuse_a_goal_that_the_policy_cannot_serve(self) -> Self:
+        if self.goal != "clicks" and (self.prior or self.policy not in _POLICIES_FOR_ANY_GOAL):
+            policy = "thompson with a fixed prior" if self.prior else self.policy
+            raise ValueError(
+                f'{policy} learns only from clicks, so it cannot serve goal = "{self.goal}"; '
+                f"these can: {', '.join(_POLICIES_FOR_ANY_GOAL)}"
+            )
         return self

@@ -9,6 +9,7 @@ from pydantic import Field, field_validator, model_validator
 from bandit_worker.errors import BanditError
 from bandit_worker.settings.base import ClientProperties, Section
 
+Role = Literal["impressions", "clicks", "conversions"]
 TopicName = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,249}$")]
 
 _PROPERTIES_WITH_A_SETTING = {"group.id": "group", "auto.offset.reset": "start"}
@@ -43,11 +44,17 @@ class KafkaSettings(Section):
     group: str = "bandit-worker"
     impressions: TopicName = "impressions"
     clicks: TopicName = "clicks"
+    conversions: TopicName | None = None
     rankings: TopicName = "rankings"
     dead_letters: TopicName = "bandit-dead-letters"
     start: Literal["earliest", "latest"] | datetime = "earliest"
     msk_iam_region: str | None = None
     client: ClientProperties = Field(default={}, repr=False)
+
+    @field_validator("conversions", mode="before")
+    @classmethod
+    def _empty_is_none(cls, topic: object) -> object:
+        return topic or None
 
     @field_validator("msk_iam_region")
     @classmethod
@@ -82,7 +89,7 @@ class KafkaSettings(Section):
 
     @model_validator(mode="after")
     def _outputs_are_apart(self) -> Self:
-        inputs = {self.impressions, self.clicks}
+        inputs = set(self.inputs.values())
         if len(inputs | {self.rankings, self.dead_letters}) < len(inputs) + 2:
             raise ValueError("rankings and dead_letters must each be a topic of its own")
         return self
@@ -113,6 +120,15 @@ class KafkaSettings(Section):
     @property
     def uses_oidc(self) -> bool:
         return self._choice("sasl.oauthbearer.method") == "oidc"
+
+    @property
+    def inputs(self) -> dict[Role, str]:
+        """The topic of each kind of event that is read."""
+        topics: dict[Role, str] = {"impressions": self.impressions, "clicks": self.clicks}
+        return topics | ({"conversions": self.conversions} if self.conversions else {})
+
+    def roles_in(self, topic: str) -> list[Role]:
+        return [role for role, own in self.inputs.items() if own == topic]
 
     @property
     def mixed(self) -> bool:

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from pydantic import Field, PositiveInt, ValidationInfo, field_validator
 
+from bandit_worker.errors import BanditError
 from bandit_worker.settings.base import ClientProperties, Duration, PositiveDuration, Section
 from bandit_worker.settings.events import FieldSettings, WhereSettings
 from bandit_worker.settings.experiment import ExperimentSettings
@@ -34,6 +35,7 @@ class JoinSettings(Section):
     by: Literal["impression_id", "user"] = "impression_id"
     window: PositiveDuration = timedelta(minutes=30)
     lateness: Duration = timedelta(minutes=30)
+    conversion_window: PositiveDuration = timedelta(days=7)
 
 
 class LimitSettings(Section):
@@ -75,10 +77,28 @@ class Settings(Section):
     @field_validator("where")
     @classmethod
     def _tells_the_kinds_apart(cls, where: WhereSettings, info: ValidationInfo) -> WhereSettings:
-        is_mixed = "kafka" in info.data and info.data["kafka"].mixed
-        if is_mixed and not (where.impression and where.click):
-            raise ValueError("needs `impression` and `click`, since they share one topic")
+        kafka = info.data.get("kafka", KafkaSettings())
+        for topic in kafka.inputs.values():
+            kinds = [role.removesuffix("s") for role in kafka.roles_in(topic)]
+            if len(kinds) > 1 and not all(getattr(where, kind) for kind in kinds):
+                needed = " and ".join(f"`{kind}`" for kind in kinds)
+                raise ValueError(f"needs {needed}, since they share one topic")
         return where
+
+    @property
+    def sections(self) -> list[ExperimentSettings]:
+        return [self.defaults, *self.experiments.values()]
+
+    @property
+    def has_conversions(self) -> bool:
+        """Whether they are read, or are some experiment's goal."""
+        return bool(self.kafka.conversions) or any(s.goal != "clicks" for s in self.sections)
+
+    def require_conversions_for_goals(self) -> None:
+        """For a worker. A `Learner` is handed its conversions, and a log holds them."""
+        if self.has_conversions and not self.kafka.conversions:
+            goal = next(section.goal for section in self.sections if section.goal != "clicks")
+            raise BanditError(f'goal = "{goal}" needs kafka.conversions, the topic that has them')
 
     def experiment(self, name: str) -> ExperimentSettings:
         """An experiment's own section, or `[defaults]` if it has none."""

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import get_args
 
 import numpy as np
 import sqlalchemy as sa
@@ -26,10 +25,10 @@ def read_checkpoint(connection: sa.Connection) -> Checkpoint | None:
 
 
 def read_positions(connection: sa.Connection) -> Positions:
-    positions: dict[Role, dict[int, ReadPosition]] = {role: {} for role in get_args(Role)}
+    positions: dict[Role, dict[int, ReadPosition]] = {"impressions": {}, "clicks": {}}
     query = sa.select(tables.positions).order_by(tables.positions.c.partition)
     for role, partition, *position in connection.execute(query):
-        positions[role][partition] = ReadPosition(*position)
+        positions.setdefault(role, {})[partition] = ReadPosition(*position)
     return positions
 
 

@@ -4,7 +4,7 @@ commit that counts it. So each event is always in just one place: its topic, her
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import sqlalchemy as sa
@@ -14,7 +14,7 @@ from bandit_worker.join.checkpoint import Pressure
 from bandit_worker.join.exchange import Assignment, Inbox, Mail
 from bandit_worker.packing import pack, unpack
 from bandit_worker.store import tables
-from bandit_worker.store.checkpoints import read_positions
+from bandit_worker.store.checkpoints import read_horizons, read_positions
 from bandit_worker.store.claims import claimed_by, let_go, rows_claimed_by
 from bandit_worker.store.formats import MAIL
 from bandit_worker.store.leases import Fenced
@@ -36,7 +36,9 @@ def has_mail(connection: sa.Connection, shards: int) -> bool:
     return bool(connection.scalar(sa.select(sa.exists().where(claimed_by(exchange, shards)))))
 
 
-def read_delivery(connection: sa.Connection, assignment: Assignment) -> Delivery:
+def read_delivery(
+    connection: sa.Connection, assignment: Assignment, with_horizons: bool
+) -> Delivery:
     """The connection must see one moment."""
     shards, leased = assignment.shards, tables.partitions.c
     query = sa.select(leased.partition, leased.holder, leased.pressure)
@@ -55,6 +57,7 @@ def read_delivery(connection: sa.Connection, assignment: Assignment) -> Delivery
         undelivered=int(
             max(connection.scalars(sizes.where(~claimed_by(exchange, shards))), default=0)
         ),
+        horizons=read_horizons(connection, assignment.partitions) if with_horizons else None,
     )
     addresses = [Assignment(frozenset(own), assignment.partitions) for own in by_holder.values()]
     return Delivery(inbox, [row.id for row in rows], [other.shards for other in addresses])
@@ -64,7 +67,7 @@ def addressed(mail: Mail, addresses: Sequence[int]) -> Iterator[dict[str, Any]]:
     """The rows for `send`."""
     for shards in addresses:
         if size := len(own := mail.to(shards)):
-            data = pack(Mail([slates.trimmed() for slates in own.impressions], own.clicks))
+            data = pack(replace(own, impressions=[slates.trimmed() for slates in own.impressions]))
             yield {"shards": shards, "size": max(size, _LEAST_SIZE), **MAIL.columns(data)}
 
 

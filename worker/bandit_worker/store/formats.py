@@ -31,15 +31,18 @@ class Format:
         """For a row that is to be stored."""
         return {"format": self.number, "data": data}
 
+    def require(self, number: int) -> None:
+        if not 1 <= number <= self.number:
+            raise BanditError(
+                f"the database holds {self.name} in format {number}, and this release reads "
+                f"up to format {self.number}: upgrade bandit-worker"
+            )
+
     def read(self, row: sa.Row[Any]) -> bytes:
         """A stored row's data, as this release would have written it."""
         if row.format == self.number:
             return bytes(row.data)
-        if not 1 <= row.format < self.number:
-            raise BanditError(
-                f"the database holds {self.name} in format {row.format}, and this release reads "
-                f"up to format {self.number}: upgrade bandit-worker"
-            )
+        self.require(row.format)
         fields = unpack_fields(row.data)
         try:
             for upgrade in self.upgrades[row.format - 1 :]:
@@ -93,13 +96,40 @@ def _mail_without_advice(fields: Fields) -> Fields:
     return fields | {"impressions": list(map(_without_advice, fields["impressions"]))}
 
 
+def _entry_without_conversions(fields: Fields) -> Fields:
+    return fields | {"converted": None}
+
+
+def _clicks_without_users(clicks: Fields) -> Fields:
+    return clicks | {"user": np.zeros(len(clicks["ts_us"]), np.uint64)}
+
+
+def _mail_without_conversions(fields: Fields) -> Fields:
+    clicks = list(map(_clicks_without_users, fields["clicks"]))
+    return fields | {"clicks": clicks, "matched": [], "conversions": []}
+
+
+def _waiting_without_users(fields: Fields) -> Fields:
+    return fields | {"added": _clicks_without_users(fields["added"])}
+
+
+def _statistics_without_conversions(fields: Fields) -> Fields:
+    return fields | {"regret": {"clicks": fields["regret"]}, "conversions": None}
+
+
 TRIALS = Format("trials", [_without_users, _as_keyed_slates, _without_advice])
 CREDITS = Format("credits", [_of_no_experiment_and_no_click])
-JOURNAL = Format("journal", [_with_watermark_and_lead, _with_slates, _entry_without_advice])
+JOURNAL = Format(
+    "journal",
+    [_with_watermark_and_lead, _with_slates, _entry_without_advice, _entry_without_conversions],
+)
 CLOCKS = Format("clocks", [_with_watermark_and_lead])
-STATISTICS = Format("statistics", [with_histories])
-MAIL = Format("mail", [_mail_without_advice])
-WAITING = Format("waiting")
+STATISTICS = Format("statistics", [with_histories, _statistics_without_conversions])
+MAIL = Format("mail", [_mail_without_advice, _mail_without_conversions])
+WAITING = Format("waiting", [_waiting_without_users])
+# Rows of one width and no MessagePack, since they are read in slices. So it can have no steps: a
+# new layout must be read beside this one until its rows have expired.
+ARCHIVE = Format("archive")
 
 
 def block_format(kind: str) -> Format:

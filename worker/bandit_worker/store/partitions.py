@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -14,7 +15,7 @@ from bandit_worker.events.keys import SHARDS
 from bandit_worker.join.blocks import Block, restore
 from bandit_worker.join.changes import Refused
 from bandit_worker.join.checkpoint import Checkpoint, Positions
-from bandit_worker.join.exchange import Assignment
+from bandit_worker.join.exchange import ATTRIBUTING_SHARD, Assignment
 from bandit_worker.join.places import Admission, Sightings
 from bandit_worker.join.share import Settlement, Share
 from bandit_worker.packing import pack
@@ -22,6 +23,7 @@ from bandit_worker.settings import Settings
 from bandit_worker.store import blocks, checkpoints, exchange, leases, tables, waiting_clicks
 from bandit_worker.store.block_writer import BlockWriter
 from bandit_worker.store.census import take_census
+from bandit_worker.store.conversions import StoredMemory, add_conversions
 from bandit_worker.store.database import Database
 from bandit_worker.store.exchange import Delivery
 from bandit_worker.store.formats import JOURNAL
@@ -32,6 +34,7 @@ from bandit_worker.store.totals import add_totals
 _PARTITION = tables.partitions.c.partition
 _PATIENCE_S = 5
 _TOTALS_PER_SECOND = 50_000
+_TALLYING_PATIENCE_S = 15
 
 
 class PartitionStore:
@@ -40,6 +43,7 @@ class PartitionStore:
         self._assignment, self._epoch = Assignment(frozenset(), 1), 0
         self._blocks = BlockWriter(blocks.EVERY_SHARD)
         self._horizons_us: Ints = np.empty(0, np.int64)  # as they are stored
+        self._memory: StoredMemory | None = None
 
     @property
     def partitions(self) -> frozenset[int]:
@@ -76,11 +80,20 @@ class PartitionStore:
             waiting = waiting_clicks.read_updates(connection, assignment.shards)
             trials = blocks.count_trials(connection, holding)
             pages = blocks.pages(connection, holding)
+        if checkpoint.positions.keys() != settings.kafka.inputs.keys():
+            raise leases.Fenced  # conversions have just been turned on or off
+        self._memory = None
+        if settings.kafka.conversions and assignment.shards & ATTRIBUTING_SHARD:
+            self._memory = StoredMemory(
+                settings.join,
+                self._database.reading,
+                partial(self._database.writing, _TALLYING_PATIENCE_S),
+            )
         self._hold_on()  # it fails if partitions have been added since they were taken
         self._blocks = BlockWriter(holding)
         self._horizons_us = checkpoint.horizons.us.copy()
         options: dict[str, Any] = {"assignment": assignment, "census": self._census, "mixed": mixed}
-        share = Share(settings, checkpoint, clock, replayed, **options)
+        share = Share(settings, checkpoint, clock, replayed, memory=self._memory, **options)
         share.join.waiting.restore(waiting)
         with ThreadPoolExecutor(1) as thread:  # fetches the next page while this one is indexed
             fetches = (thread.submit(self._fetch, page) for page in [*pages, []])
@@ -95,7 +108,7 @@ class PartitionStore:
     def delivery(self) -> Delivery:
         with self._database.reading() as connection:
             leases.require_held(connection, tables.partitions, self.partitions, self._epoch)
-            return exchange.read_delivery(connection, self._assignment)
+            return exchange.read_delivery(connection, self._assignment, bool(self._memory))
 
     def commit(self, settled: Settlement, delivery: Delivery, unfetched: list[Refused]) -> None:
         """All of it or nothing. After a failure, which may hide a success, take and load anew.
@@ -131,7 +144,11 @@ class PartitionStore:
             # 4. Blocks that have been merged, or have expired.
             self._blocks.delete_merged(connection)
             self._write_horizons(connection, checkpoint)
-            # 5. The counts go last, because all workers queue for the same arms.
+            # 5. What attribution remembers, and the conversions. Only one worker has any.
+            if self._memory and changes.converted is not None:
+                self._memory.write(connection)
+                add_conversions(connection, changes.converted)
+            # 6. The counts go last, because all workers queue for the same arms.
             add_totals(connection, changes.totals)
         self._epoch = epoch
 

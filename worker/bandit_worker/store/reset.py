@@ -1,11 +1,14 @@
 """Takes one experiment's counts out of the database, or puts others in their place."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
 import sqlalchemy as sa
 
+from bandit_worker.events.evidence import Converted
 from bandit_worker.events.keys import hash_labels
 from bandit_worker.join.blocks import (
     Block,
@@ -17,9 +20,11 @@ from bandit_worker.join.blocks import (
     without_credits,
 )
 from bandit_worker.join.changes import Totals
+from bandit_worker.join.conversions.attribution import Attribution
 from bandit_worker.settings import Settings
 from bandit_worker.store import tables
 from bandit_worker.store.blocks import add_blocks, block_row, pages, read_blocks
+from bandit_worker.store.conversions import StoredMemory, add_conversions, read_conversions
 from bandit_worker.store.database import Database
 from bandit_worker.store.model import editing_model
 from bandit_worker.store.replays import read_replays
@@ -32,9 +37,13 @@ class Counts:
     impressions: int
     clicks: int
     replayed: int  # how many rows of log files went into them
+    conversions: int
 
     def __str__(self) -> str:
-        return f"{self.impressions:,} impressions and {self.clicks:,} clicks of {self.arms:,} arms"
+        counts = (
+            f"{self.impressions:,} impressions and {self.clicks:,} clicks of {self.arms:,} arms"
+        )
+        return f"{counts}, with {self.conversions:,} conversions" if self.conversions else counts
 
 
 def counts_of(connection: sa.Connection, experiment: str) -> Counts:
@@ -44,7 +53,8 @@ def counts_of(connection: sa.Connection, experiment: str) -> Counts:
         query.where(arms.experiment == experiment, COUNTED)
     ).one()
     replayed = sum(r.trials for r in read_replays(connection) if r.experiment == experiment)
-    return Counts(count, int(impressions or 0), int(clicks or 0), replayed)
+    conversions = sum(count for count, _ in read_conversions(connection, experiment).values())
+    return Counts(count, int(impressions or 0), int(clicks or 0), replayed, conversions)
 
 
 def reset_experiment(database: Database, settings: Settings, experiment: str) -> Counts:
@@ -71,8 +81,38 @@ def replace_counts(
     add_blocks(connection, blocks)
 
 
+def replace_conversions(
+    connection: sa.Connection,
+    settings: Settings,
+    experiment: str,
+    recount: Attribution,
+    recounted: Sequence[Converted],
+) -> Converted:
+    """Follows `replace_counts`. Returns what other experiments gain or lose by it.
+
+    What is final is taken from the recount. The rest is attributed as a worker would, so that a
+    click which is yet to come finds the credits where the rule has them.
+    """
+
+    def same() -> nullcontext[sa.Connection]:
+        return nullcontext(connection)
+
+    stored = Attribution(settings.join, memory := StoredMemory(settings.join, same, same))
+    clicks, lines = recount.matched_clicks(experiment), recount.memory.lines.rows
+    from_us = stored.remembered_from_us
+    open_ = stored.step(
+        clicks[clicks.ts_us >= from_us], lines[lines.ts_us >= from_us], Counter()
+    ).part(Converted)
+    memory.write(connection)
+    final = Converted.concatenate(recounted)
+    add_conversions(
+        connection, Converted.concatenate([final[final.ts_us < memory.horizon_us], open_])
+    )
+    return open_[~open_.experiment.equals(experiment)]
+
+
 def _delete_counts(connection: sa.Connection, experiment: str) -> None:
-    for table in (tables.arms, tables.replays):
+    for table in (tables.arms, tables.conversions, tables.replays):
         connection.execute(table.delete().where(table.c.experiment == experiment))
 
 

@@ -34,6 +34,23 @@ def select_packed(table: sa.Table) -> sa.Select[Any]:
     return sa.select(table).order_by(*table.primary_key).execution_options(**{BINARY: True})
 
 
+def read_slices(
+    connection: sa.Connection, data: sa.Column[bytes], slices: Sequence[Sequence[int]]
+) -> bytes:
+    """Parts of large values, end to end in any order. `slices` are ids, starts and sizes."""
+    if connection.dialect.name == "sqlite":  # its substr() would read the whole value for each
+        driver: Any = connection.connection.driver_connection
+        held, parts = set(connection.scalars(sa.select(data.table.c.id))), []
+        for id_, start, size in (one for one in zip(*slices, strict=True) if one[0] in held):
+            with driver.blobopen(data.table.name, data.name, id_, readonly=True) as blob:
+                parts.append(blob[start : start + size])
+        return b"".join(parts)
+    id_, start, size = as_rows(connection, slices, [sa.BigInteger(), sa.Integer(), sa.Integer()])
+    joined = sa.func.string_agg(sa.func.substr(data, start + 1, size), b"", type_=sa.LargeBinary)
+    query = sa.select(joined).where(data.table.c.id == id_).execution_options(**{BINARY: True})
+    return connection.scalar(query) or b""
+
+
 def insert(connection: sa.Connection, table: sa.Table) -> postgresql.Insert | sqlite.Insert:
     """An insert that takes `on_conflict_do_update`."""
     return sqlite.insert(table) if connection.dialect.name == "sqlite" else postgresql.insert(table)

@@ -86,6 +86,30 @@ blocks = _of_shards(
     *_required(sa.Boolean, "by_user"),
     sa.Index("bandit_blocks_by_age", "newest_us"),
 )
+# The second tier of the join. The view `arm_conversions` reads the first of these.
+conversions = sa.Table(
+    "bandit_conversions",
+    metadata,
+    sa.Column("id", _Serial, primary_key=True),
+    *_required(_Id, "experiment", "arm"),
+    *_required(sa.BigInteger, "conversions"),
+    *_required(sa.Numeric().with_variant(sa.Double(), "sqlite"), "value"),
+    sa.Index("bandit_conversions_by_arm", "experiment", "arm", unique=True),
+    sqlite_autoincrement=True,
+)
+archive = sa.Table(
+    "bandit_archive",
+    metadata,
+    sa.Column("id", _Serial, primary_key=True),
+    *_required(sa.Text, "kind", "sorted_by"),
+    *_required(sa.BigInteger, "newest_us"),
+    *_required(sa.LargeBinary, "fingerprints"),
+    *_packed(),
+    sqlite_autoincrement=True,
+)
+attribution = sa.Table(
+    "bandit_attribution", metadata, _number("id"), *_required(sa.BigInteger, "horizon_us")
+)
 replays = sa.Table(
     "bandit_replays",
     metadata,

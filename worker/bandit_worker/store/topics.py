@@ -1,10 +1,12 @@
 """Which topics the offsets belong to, and a row for each of their partitions."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 import sqlalchemy as sa
 
 from bandit_worker.clock import LONG_AGO_US
+from bandit_worker.errors import BanditError
 from bandit_worker.events.records import Role
 from bandit_worker.join.checkpoint import Checkpoint, Pressure, ReadPosition
 from bandit_worker.kafka.topics import Topic, TopicReplaced
@@ -36,6 +38,9 @@ def register(
         )
         _add_leases(connection, range(topics["impressions"].partitions), LONG_AGO_US, LONG_AGO_US)
         return False
+    if "conversions" in topics.keys() - known.positions.keys():
+        fence_everyone(connection)
+        known = _start_conversions(connection, topics, known, start_offsets)
     for role, topic in topics.items():
         if added := range(len(known.positions[role]), topic.partitions):
             fence_everyone(connection)  # time goes by every partition, and shards by their number
@@ -46,6 +51,11 @@ def register(
 def check_identities(connection: sa.Connection, topics: Mapping[Role, Topic]) -> None:
     """Raises TopicReplaced if the stored offsets belong to other topics."""
     for role, name, topic_id in connection.execute(sa.select(tables.topics)).all():
+        if role not in topics:
+            raise BanditError(
+                f"the database counts conversions from {name}, and kafka.conversions is not set. "
+                "Set it, or stop counting them with: bandit-worker reset --topic conversions"
+            )
         if name != topics[role].name:
             raise TopicReplaced(role, f"kafka.{role} was {name} and is {topics[role].name}")
         if topic_id != topics[role].id:
@@ -66,6 +76,28 @@ def restart_topic(connection: sa.Connection, role: Role, topic: Topic) -> None:
         connection.execute(tables.horizons.update().values(earlier_us={}))
         connection.execute(tables.partitions.delete())
     _add_partitions(connection, role, range(topic.partitions), known)
+
+
+def stop_conversions(connection: sa.Connection) -> None:
+    """The remembered clicks go. The totals, and what they taught, stay."""
+    fence_everyone(connection)
+    for table in (tables.topics, tables.positions):
+        connection.execute(table.delete().filter_by(role="conversions"))
+    connection.execute(tables.archive.delete())
+
+
+def _start_conversions(
+    connection: sa.Connection,
+    topics: Mapping[Role, Topic],
+    known: Checkpoint,
+    start_offsets: Callable[[Topic], list[int]],
+) -> Checkpoint:
+    """A topic that is being read already is not read again, since its clicks are not remembered."""
+    topic = topics["conversions"]
+    read = [offsets for role, offsets in known.offsets().items() if topics[role] == topic]
+    positions = dict(enumerate(map(ReadPosition, read[0] if read else start_offsets(topic))))
+    write_positions(connection, {"conversions": positions})
+    return replace(known, positions={**known.positions, "conversions": positions})
 
 
 def _add_partitions(connection: sa.Connection, role: Role, added: range, known: Checkpoint) -> None:

@@ -4,7 +4,7 @@ It does no I/O of its own. Records come from its sources, and time from its shar
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar, get_args
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from bandit_worker.events.columns import Decoded
 from bandit_worker.events.decoder import Decoder
@@ -12,8 +12,6 @@ from bandit_worker.events.records import EndOffsets, Records, Refusals, Role
 from bandit_worker.join.share import Settlement, Share
 
 R = TypeVar("R", bound=Records, covariant=True)
-
-_ROLES: tuple[Role, ...] = get_args(Role)
 
 
 class Source(Protocol[R]):
@@ -43,19 +41,23 @@ class JoinLoop(Generic[R]):
         on_read: Callable[[Role, R, Refusals], None],
         ahead: Callable[[Mapping[int, int]], Reading[R]] | None = None,
     ) -> None:
-        """Where the share is of a mixed topic, both sources are one.
+        """Roles that share a source are read together.
 
         `ahead` gives the impression topic already decoded, in place of its source's `read`.
         """
         self._share, self._decoder, self._ahead = share, decoder, ahead
         self._sources, self._on_read = sources, on_read
+        self._together = [
+            [role for role in sources if sources[role] is source]
+            for source in dict.fromkeys(sources.values())
+        ]
         share.note_ends(self._end_offsets())
 
     def read_until(self, enough: Callable[[], bool] = lambda: True) -> None:
         """Reads a batch of each topic in turn, at least once."""
         while True:
             unpaused = self._unpaused()
-            for roles in [_ROLES] if self._share.mixed else [(role,) for role in _ROLES]:
+            for roles in self._together:
                 self._read(roles, unpaused[roles[0]])
             if enough():
                 return
@@ -88,9 +90,8 @@ class JoinLoop(Generic[R]):
         return left if any(finished.values()) and not any(unpaused.values()) else unpaused
 
     def _end_offsets(self) -> dict[Role, EndOffsets]:
-        def ask(role: Role) -> EndOffsets:
-            return self._sources[role].end_offsets(self._share.topics[role].cursors)
-
-        if self._share.mixed:
-            return dict.fromkeys(_ROLES, ask("impressions"))
-        return {role: ask(role) for role in _ROLES}
+        ends: dict[Role, EndOffsets] = {}
+        for roles in self._together:
+            partitions = self._share.topics[roles[0]].cursors
+            ends |= dict.fromkeys(roles, self._sources[roles[0]].end_offsets(partitions))
+        return ends

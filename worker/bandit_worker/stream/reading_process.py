@@ -15,7 +15,7 @@ from bandit_worker.collector import collect_seldom
 from bandit_worker.errors import BanditError
 from bandit_worker.events.codecs.schemas import Schema, SchemaId
 from bandit_worker.events.decoder import Decoder
-from bandit_worker.events.records import Refusal, Role
+from bandit_worker.events.records import Refusal
 from bandit_worker.kafka.reader import Reader
 from bandit_worker.monitoring.logs import configure_logs
 from bandit_worker.settings import Settings
@@ -52,7 +52,7 @@ def read_ahead(settings: Settings, pipe: Connection) -> None:
 
 def _read(settings: Settings, worker: "_WorkerLink") -> None:
     kafka = settings.kafka
-    roles: list[Role] = ["impressions", "clicks"] if kafka.mixed else ["impressions"]
+    roles = kafka.roles_in(kafka.impressions)
     decoder = Decoder(settings, schemas=worker if settings.schema_registry else None)
     reader = Reader(kafka, kafka.impressions)
     while True:

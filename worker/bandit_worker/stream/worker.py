@@ -39,6 +39,7 @@ class Worker:
     def __init__(
         self, settings: Settings, stopping: threading.Event, cluster: Cluster | None = None
     ) -> None:
+        settings.require_conversions_for_goals()
         self._settings = settings
         self._stopping = stopping
         self._schemas = open_registry(settings, stopping)
@@ -92,13 +93,12 @@ class Worker:
         with ExitStack() as clients:
             # First, so that its process starts while the state is loaded.
             ahead = clients.enter_context(closing(ReadingAhead(self._settings, self._schemas)))
-            kafka, sources = self._settings.kafka, dict[Role, LiveTopic]()
+            kafka, live = self._settings.kafka, dict[Topic, LiveTopic]()
             for role, topic in topics.items():
-                if kafka.mixed and sources:
-                    sources[role] = sources["impressions"]
-                else:
-                    live = LiveTopic(kafka, self._cluster, role, topic)
-                    sources[role] = clients.enter_context(closing(live))
+                if topic not in live:
+                    live[topic] = LiveTopic(kafka, self._cluster, role, topic)
+                    clients.callback(live[topic].close)
+            sources = {role: live[topic] for role, topic in topics.items()}
             dead_letters = clients.enter_context(closing(DeadLetters(kafka)))
             parts = self._store, sources, dead_letters, self._metrics, SYSTEM_CLOCK
             self._count(Counting(self._settings, *parts, self._schemas, ahead), assigned)
@@ -118,7 +118,7 @@ class Worker:
 
     def _stand_by(self, assigned: frozenset[int]) -> None:
         """Waits for work, but not for long, since the next turn checks on Kafka again."""
-        self._metrics.show_lag({"impressions": 0, "clicks": 0})
+        self._metrics.show_lag(dict.fromkeys(self._settings.kafka.inputs, 0))
         self._show_health(None)
         for _ in range(_STANDBY_ROUNDS):
             if self._stopping.wait(_STANDBY_S) or self._membership.assigned != assigned:

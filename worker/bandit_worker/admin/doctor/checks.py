@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import closing
 
-from bandit_worker.admin.doctor import decoding, findings, matches
+from bandit_worker.admin.doctor import conversions, decoding, findings, matches
 from bandit_worker.admin.doctor.findings import Finding
 from bandit_worker.admin.doctor.login import Login
 from bandit_worker.admin.doctor.sample import Meeting, TopicSampler
@@ -18,7 +18,8 @@ from bandit_worker.store.database import Database
 
 def examine(read_settings: Callable[[], Settings], sample_size: int) -> dict[str, Finding]:
     try:
-        doctor = _Doctor(read_settings(), sample_size)
+        (settings := read_settings()).require_conversions_for_goals()
+        doctor = _Doctor(settings, sample_size)
     except (BanditError, OSError) as error:
         return {"settings": Finding("failed", str(error))}
     found = {"settings": Finding("ok", "valid")}
@@ -39,6 +40,11 @@ def examine(read_settings: Callable[[], Settings], sample_size: int) -> dict[str
         ("ctr", doctor.click_rate, ["matches"]),
         ("experiments", doctor.experiments, ["impressions"]),
     ]
+    if settings.kafka.conversions:
+        checks[-1:-1] = [
+            ("conversions", doctor.conversions, ["sample"]),
+            ("attribution", doctor.attribution, ["conversions", "matches"]),
+        ]
     for name, check, needs in checks:
         if unmet := [need for need in needs if found[need].status in ("failed", "skipped")]:
             found[name] = Finding("skipped", f"needs {' and '.join(unmet)}")
@@ -67,7 +73,7 @@ class _Doctor:
         return Finding("ok", f"{self._kafka.bootstrap} answers")
 
     def inputs(self) -> Finding:
-        wanted = {"impressions": self._kafka.impressions, "clicks": self._kafka.clicks}
+        wanted = self._kafka.inputs
         absent = [f"{n} (kafka.{r})" for r, n in wanted.items() if n not in self._topic_names]
         if absent:
             return Finding("failed", f"the broker shows no topic {' or '.join(absent)}")
@@ -124,7 +130,7 @@ class _Doctor:
         unread, lost = 0, []
         for role, offsets in checkpoint.offsets().items():
             topic = self._topics[role]
-            if role == "clicks" and self._kafka.mixed:
+            if role != self._kafka.roles_in(topic.name)[0]:
                 continue
             offsets += [0] * (topic.partitions - len(offsets))
             unread += sum(self._cluster.offsets_at(topic, "latest")) - sum(offsets)
@@ -139,10 +145,8 @@ class _Doctor:
         return Finding("ok", "the topics can be read")
 
     def format(self) -> Finding:
-        topics = {self._kafka.impressions: self._sampler.impressions.messages}
-        return decoding.describe_formats(
-            topics | {self._kafka.clicks: self._sampler.clicks.messages}
-        )
+        samples = self._sampler.samples.items()
+        return decoding.describe_formats({self._kafka.inputs[r]: s.messages for r, s in samples})
 
     def where(self) -> Finding:
         return decoding.judge_where(self._sampler, self._settings)
@@ -165,6 +169,13 @@ class _Doctor:
 
     def click_rate(self) -> Finding:
         return matches.judge_click_rate(self._meeting)
+
+    def conversions(self) -> Finding:
+        mapped, sample = self._settings.fields.conversion, self._sampler.samples["conversions"]
+        return decoding.judge_parsing(sample, "conversion", mapped)
+
+    def attribution(self) -> Finding:
+        return conversions.judge_attribution(self._meeting, self._sampler, self._settings)
 
     def experiments(self) -> Finding:
         return findings.describe_experiments(self._sampler.impressions, self._settings)

@@ -7,6 +7,7 @@ from typing import Any
 from bandit_worker.admin.doctor.findings import Finding
 from bandit_worker.admin.doctor.messages import BOTH, DEEPEST_FIELD, Messages
 from bandit_worker.admin.doctor.sample import TopicSample, TopicSampler
+from bandit_worker.events.decoder import KINDS
 from bandit_worker.queries.compiler import compile_query
 from bandit_worker.queries.shape import Shape
 from bandit_worker.settings import Settings
@@ -14,6 +15,10 @@ from bandit_worker.settings import Settings
 _COMMONEST_REASONS = 3
 _NAMED_FIELDS = 30
 _LONGEST_TEXT = 80
+_EXAMPLES = {
+    **dict.fromkeys(["impression", "click"], 'impression_id = "request_id"'),
+    "conversion": 'conversion_id = "order_id"',
+}
 _STRAY_SHARE = 0.01  # so few that lack a field are bad events, and no sign of a wrong name
 
 
@@ -30,8 +35,11 @@ def describe_formats(topics: Mapping[str, Messages]) -> Finding:
 
 def judge_where(sampler: TopicSampler, settings: Settings) -> Finding:
     kafka, finding = settings.kafka, Finding("ok", "the share of messages that each query chooses")
-    shown, clicked = sampler.impressions.messages, sampler.clicks.messages
-    rows = [("impression", kafka.impressions, shown), ("click", kafka.clicks, clicked)]
+    shown = sampler.impressions.messages
+    rows: list[tuple[str, str, Messages]] = [
+        (KINDS[role], kafka.inputs[role], sample.messages)
+        for role, sample in sampler.samples.items()
+    ]
     rows += [("all", topic, messages) for topic, messages in {t: m for _, t, m in rows}.items()]
     for key, topic, messages in rows:
         if (query := getattr(settings.where, key)) and messages.count:
@@ -79,7 +87,7 @@ def judge_parsing(sample: TopicSample[Any], section: str, mapped: Mapping[Any, o
     lacks_fields = len(details) > len(commonest) or missing > _STRAY_SHARE * sample.chosen
     if lacks_fields:
         details.append(f"the events have the fields: {', '.join(fields)}")
-        details.append(f'name yours under [fields.{section}], as in impression_id = "request_id"')
+        details.append(f"name yours under [fields.{section}], as in {_EXAMPLES[section]}")
     return Finding(
         "failed" if not sample.usable else "warning" if details else "ok",
         f"{sample.usable:,} of the latest {sample.chosen:,} messages can be used ({share:.1%})",

@@ -27,7 +27,7 @@ class Login:
     def lacking_rights(self) -> list[str]:
         """Each as the end of "may not ...". The right to create a topic is not among them."""
         kafka, read, write = self._kafka, AclOperation.READ, AclOperation.WRITE
-        needs = {kafka.impressions: read, kafka.clicks: read}
+        needs = dict.fromkeys(kafka.inputs.values(), read)
         needs |= {kafka.rankings: write, kafka.dead_letters: write}
         transactional_id = f"bandit-worker.{kafka.rankings}"
         with needing_kafka("learn this login's rights"):

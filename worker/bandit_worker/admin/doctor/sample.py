@@ -1,9 +1,9 @@
-"""The latest events of both topics, put through the worker's decoder and join."""
+"""The latest events of the topics, put through the worker's decoder and join."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Generic
+from typing import Any, Generic
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from bandit_worker.events.columns import Clicks, Decoded, Events, Impressions
 from bandit_worker.events.decoder import Decoder
 from bandit_worker.events.records import Records, Refusal, Role
 from bandit_worker.join.changes import Outcome
+from bandit_worker.join.conversions.rows import MatchedClicks
 from bandit_worker.join.horizons import Horizons
 from bandit_worker.join.index import MISSING
 from bandit_worker.join.join import Join
@@ -58,6 +59,7 @@ class Meeting:
     trials: int  # of the time that both samples cover
     clicked: int
     reach_us: int  # how long after its impression each of those clicks could have been found
+    matched: MatchedClicks | None  # where conversions are read
 
 
 class TopicSampler:
@@ -68,9 +70,17 @@ class TopicSampler:
         self._schemas = open_registry(settings)
         self._decoder = Decoder(settings, schemas=self._schemas)
         self._window_us = duration_us(settings.join.window)
-        # Clicks first, so that their impressions have been written by the time that we look.
+        # Effects first, so that their causes have been written by the time that we look.
+        later: dict[Role, TopicSample[Any]] = {}
+        if "conversions" in topics:
+            later["conversions"] = self._sample("conversions", self._decoder.conversions)
         self.clicks = self._sample("clicks", self._decoder.clicks)
         self.impressions, self._join = self._sample_impressions()
+        self.samples: dict[Role, TopicSample[Any]] = {
+            "impressions": self.impressions,
+            "clicks": self.clicks,
+            **later,
+        }
 
     def meet(self) -> Meeting:
         """Where one topic has run ahead of the other, its sample is taken again from earlier."""
@@ -93,7 +103,9 @@ class TopicSampler:
             int(t.size[t.ts_us >= from_us].sum()) for t in (changes.shown, changes.clicked)
         )
         ambiguous = sum(len(refused.offset) for refused in changes.refused)
-        return Meeting(changes.outcomes, int(strays), ambiguous, trials, clicked, reach_us)
+        return Meeting(
+            changes.outcomes, int(strays), ambiguous, trials, clicked, reach_us, changes.matched
+        )
 
     def _triable(
         self, clicks: TopicSample[Clicks], impressions: TopicSample[Impressions]

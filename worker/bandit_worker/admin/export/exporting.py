@@ -1,14 +1,16 @@
-"""A range of time from both topics, as one log file."""
+"""A range of time from the topics, as one log file."""
 
 from collections import Counter
 from contextlib import closing
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
-from typing import TypeVar
+from tempfile import TemporaryDirectory
+from typing import TypeVar, get_args
 
 import polars as pl
 
+from bandit_worker.admin.export.earnings import Earnings
 from bandit_worker.admin.export.rows import OpenRows, rows_of
 from bandit_worker.admin.rereading import Rereading, ShowProgress, Step
 from bandit_worker.arrays import Mask
@@ -28,7 +30,7 @@ from bandit_worker.settings import Settings
 
 Keyed = TypeVar("Keyed", bound=KeyedSlates)
 
-_NOTHING_FOLLOWS: dict[Role, int] = {"impressions": FAR_AHEAD_US, "clicks": FAR_AHEAD_US}
+_NOTHING_FOLLOWS: dict[Role, int] = dict.fromkeys(get_args(Role), FAR_AHEAD_US)
 _UNCHECKED_BY_THE_WORKER = ("user", "session", "policy", "version")
 
 
@@ -54,6 +56,7 @@ class Selection:
 class Exported:
     trials: int = 0
     clicks: int = 0
+    conversions: int | None = None  # None unless they are read
     first: datetime | None = None
     last: datetime | None = None
     left_out: dict[str, int] = field(default_factory=dict)  # of all that was read
@@ -63,27 +66,34 @@ class Exported:
 def export_log(
     path: Path, selection: Selection, settings: Settings, advance: ShowProgress
 ) -> Exported:
-    with LogWriter(path) as writer:
+    with LogWriter(path) as writer, TemporaryDirectory(prefix=".", dir=path.parent) as scratch:
+        earnings = Earnings(Path(scratch)) if settings.kafka.conversions else None
         schemas, cluster = open_registry(settings), Cluster(settings.kafka)
-        topics, export = cluster.inputs(), _Export(writer, selection, settings, schemas)
+        topics, export = cluster.inputs(), _Export(writer, selection, settings, schemas, earnings)
         # Impressions first, so that no click is cut off that came soon after one of them.
         ends = {role: cluster.offsets_at(topic, "latest") for role, topic in topics.items()}
-        starts = {role: export.starts(cluster, topic) for role, topic in topics.items()}
+        starts = {role: export.starts(cluster, role, topic) for role, topic in topics.items()}
         with closing(Rereading(settings, cluster, topics, starts, schemas)) as rereading:
             for step in rereading.read_to(ends, _NOTHING_FOLLOWS, advance):
                 horizon_us = rereading.share.join.trials.horizons.earliest_us()
                 export.take(step, horizon_us)
                 # An event may be written long after its own time, so no record time marks the
                 # end. From here on, though, the join refuses whatever belongs to the range.
-                if horizon_us >= selection.to_us:
+                if export.is_complete(rereading, horizon_us):
                     break
             return export.finish(rereading)
 
 
 class _Export:
     def __init__(
-        self, writer: LogWriter, selection: Selection, settings: Settings, schemas: Schemas | None
+        self,
+        writer: LogWriter,
+        selection: Selection,
+        settings: Settings,
+        schemas: Schemas | None,
+        earnings: Earnings | None,
     ) -> None:
+        self._earnings = earnings
         self._writer, self._selection, self._settings = writer, selection, settings
         self._decoder = Decoder(settings, with_contexts=True, schemas=schemas)
         self._open = OpenRows()
@@ -92,14 +102,17 @@ class _Export:
         self._emptied: Counter[str] = Counter()
         self._last_click_us = LONG_AGO_US
 
-    def starts(self, cluster: Cluster, topic: Topic) -> list[int]:
+    def starts(self, cluster: Cluster, role: Role, topic: Topic) -> list[int]:
         """Far enough back to know repeats. No event is dated much later than its record."""
         join = self._settings.join
         from_us = self._selection.from_us - duration_us(join.window + join.lateness)
-        from_us -= 2 * CLOCK_SKEW_US
+        from_us -= 2 * CLOCK_SKEW_US + duration_us(join.conversion_window) * (role == "conversions")
         firsts = cluster.offsets_at(topic, "earliest")
         starts = cluster.offsets_at(topic, to_datetime(from_us)) if from_us > 0 else firsts
-        if any(0 < first >= start for first, start in zip(firsts, starts, strict=True)):
+        needed = starts
+        if role == "conversions" and self._selection.from_us > 0:  # the rest only shows repeats
+            needed = cluster.offsets_at(topic, to_datetime(self._selection.from_us))
+        if any(0 < first >= start for first, start in zip(firsts, needed, strict=True)):
             self._warn(f"retention has removed records of {topic.name} that may be in the range")
         return starts
 
@@ -113,11 +126,20 @@ class _Export:
         if len(wanted):
             self._open.add(rows_of(wanted, step.impressions, self._decoder))
         self._open.credit(self._selection.of(clicked))
+        if self._earnings and (converted := step.changes.converted):
+            self._earnings.credit(converted[converted.shown_us < self._selection.to_us])
         if self._open.worth_releasing:
-            self._write(self._open.release(horizon_us))
+            self._release(horizon_us)
+
+    def is_complete(self, rereading: Rereading, horizon_us: int) -> bool:
+        if attribution := rereading.share.attribution:
+            horizon_us = attribution.remembered_from_us
+        return horizon_us >= self._selection.to_us
 
     def finish(self, rereading: Rereading) -> Exported:
-        self._write(self._open.release(FAR_AHEAD_US))
+        self._release(FAR_AHEAD_US)
+        if self._earnings:
+            self._finish_conversions(self._earnings, rereading)
         outcomes, result = rereading.outcomes, self._result
         repeated, untimely = (
             outcomes[Outcome.CLICK_REPEATED],
@@ -155,9 +177,26 @@ class _Export:
             )
         return result
 
+    def _release(self, before_us: int) -> None:
+        if len(rows := self._open.release(before_us)):
+            (self._earnings.hold if self._earnings else self._write)(rows)
+
+    def _finish_conversions(self, earnings: Earnings, rereading: Rereading) -> None:
+        result, outcomes = self._result, rereading.outcomes
+        result.conversions = 0
+        for rows in earnings.release():
+            self._write(rows)
+            result.conversions += int(rows["conversions"].sum())
+        repeated = outcomes[Outcome.CONVERSION_REPEATED]
+        unearned = (
+            outcomes[Outcome.CONVERSION_READ] - repeated - outcomes[Outcome.CONVERSION_CREDITED]
+        )
+        self._left_out.update(conversions_repeated=repeated, conversions_without_click=unearned)
+        open_from = to_datetime(max(self._last_click_us, 0)) - self._settings.join.conversion_window
+        if result.last and result.last > open_from:
+            self._warn(f"trials after {open_from:%FT%TZ} may yet earn conversions")
+
     def _write(self, rows: pl.DataFrame) -> None:
-        if rows.is_empty():
-            return
         rows, result = rows.with_columns(pl.col("ts").cast(TIME)), self._result
         for name in _UNCHECKED_BY_THE_WORKER:
             faulty = breaks_id_rules(rows[name], self._settings.limits.id_bytes)

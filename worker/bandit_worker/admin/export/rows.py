@@ -18,7 +18,7 @@ from bandit_worker.events.records import Records
 
 _TEXT_FIELDS = ("impression_id", "segment", "user", "session", "policy", "version")
 _NUMBER_FIELDS = ("propensities", "candidate_ranks", "relevances")
-_TRIAL = ["key", "ts"]  # a key may count again, once its first trial is forgotten
+TRIAL = ["key", "ts"]  # a key may count again, once its first trial is forgotten
 _LISTING = ["key", "partition", "offset"]  # a trial in one message
 _FEWEST_WORTH_RELEASING = 20_000
 
@@ -61,10 +61,10 @@ class OpenRows:
         if not self._rows:
             return pl.DataFrame()
         rows, self._rows = _split(self._rows, before_us)
-        clicked, self._clicked = _split([rows.select(_TRIAL).clear(), *self._clicked], before_us)
+        clicked, self._clicked = _split([rows.select(TRIAL).clear(), *self._clicked], before_us)
         self._held -= len(rows)
         self._release_at = self._held + max(self._held // 4, _FEWEST_WORTH_RELEASING)
-        rows = rows.join(clicked.with_columns(click=True), _TRIAL, "left", maintain_order="left")
+        rows = rows.join(clicked.with_columns(click=True), TRIAL, "left", maintain_order="left")
         return rows.with_columns(pl.col("click").fill_null(False)).sort("ts", maintain_order=True)
 
 

@@ -26,6 +26,7 @@ from bandit_worker.logs.trials import read_log
 from bandit_worker.settings import Settings
 from bandit_worker.settings.sections import JoinSettings
 from bandit_worker.store.census import take_census
+from bandit_worker.store.conversions import add_conversions
 from bandit_worker.store.database import Database
 from bandit_worker.store.model import editing_model
 from bandit_worker.store.replays import add_replay, read_replays, streamed_span
@@ -42,6 +43,7 @@ class Replayed:
     repeats: int = 0
     impressions: int = 0
     clicks: int = 0
+    conversions: int = 0
 
 
 def read_logs(paths: Sequence[Path], renames: Mapping[str, str], settings: Settings) -> list[Log]:
@@ -54,6 +56,7 @@ def read_logs(paths: Sequence[Path], renames: Mapping[str, str], settings: Setti
             settings.limits,
             uses_context=lambda name: settings.experiment(name).reads_context,
             needs_context=lambda name: settings.experiment(name).is_linear,
+            with_value=settings.has_conversions,
         )
         if "ts" in frame and len(frame) and frame["ts"].cast(int).to_numpy().min() > latest_us:
             raise BanditError(f"{path}: every `ts` is in the future. One without a zone is UTC")
@@ -87,13 +90,17 @@ def replay_logs(
         if new:
             trials = LoggedTrials.concatenate(new)
             join.names.watermark_us = int(trials.ts_us.min())
-            for rows, changes in _count(join, trials):
+            for chunk, changes in _count(join, trials):
                 not_streamed = np.full(len(changes.totals), FAR_AHEAD_US)
                 add_totals(connection, replace(changes.totals, first_seen_us=not_streamed))
-                model.absorb(replace(changes.evidence(), settled=True))
+                converted = None
+                if not np.isnan(chunk.conversions[0]):
+                    add_conversions(connection, converted := chunk.converted(changes.clicked))
+                    result.conversions += int(converted.count.sum())
+                model.absorb(replace(changes.evidence(), settled=True, converted=converted))
                 result.impressions += len(changes.shown)
                 result.clicks += len(changes.clicked)
-                advance(rows)
+                advance(len(chunk))
     result.repeats = result.rows - result.already_replayed - result.impressions
     return result
 
@@ -118,11 +125,10 @@ def _claim_new_rows(
     return [log.trials for history in histories.values() for log in history.new]
 
 
-def _count(join: Join, trials: LoggedTrials) -> Iterator[tuple[int, Changes]]:
+def _count(join: Join, trials: LoggedTrials) -> Iterator[tuple[LoggedTrials, Changes]]:
     """In time order, as it was lived. Nothing is forgotten, so every repeat is known."""
-    order, clock = np.argsort(trials.ts_us, kind="stable"), RecentTimes()
-    for start in range(0, len(order), _CHUNK):
-        chunk = trials[order[start : start + _CHUNK]].trimmed()
+    clock = RecentTimes()
+    for chunk in _chunks(trials):
         join.add_impressions(chunk.part(Impressions))
         for refused in join.refused:
             row = int(np.flatnonzero(chunk.offset == refused.offset[0])[0])
@@ -130,4 +136,13 @@ def _count(join: Join, trials: LoggedTrials) -> Iterator[tuple[int, Changes]]:
             raise BanditError(f"arm {arm!r} of experiment {experiment!r}: {refused.refusal.detail}")
         join.waiting.add(chunk.clicks())
         clock.note(chunk.ts_us)
-        yield len(chunk), join.settle(Watermarks(clock.median_us, lead_us=clock.newest_us))
+        yield chunk, join.settle(Watermarks(clock.median_us, lead_us=clock.newest_us))
+
+
+def _chunks(trials: LoggedTrials) -> Iterator[LoggedTrials]:
+    """In each, either all rows say what they converted, or none does."""
+    order = np.argsort(trials.ts_us, kind="stable")
+    for start in range(0, len(order), _CHUNK):
+        rows = order[start : start + _CHUNK]
+        for _, own in groups(np.isnan(trials.conversions[rows]).astype(np.int8)):
+            yield trials[rows[own]].trimmed()

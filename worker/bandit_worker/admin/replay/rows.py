@@ -7,13 +7,14 @@ import numpy as np
 import polars as pl
 from xxhash import xxh3_64_intdigest
 
-from bandit_worker.arrays import Hashes, Ints, Mask
+from bandit_worker.arrays import Floats, Hashes, Ints, Mask
 from bandit_worker.clock import CLOCK_SKEW_US
 from bandit_worker.events.advice import rank_codes, relevance_codes
-from bandit_worker.events.columns import NO_POSITION, Clicks, Impressions
-from bandit_worker.events.evidence import cohorts, viewers
+from bandit_worker.events.columns import NO_POSITION, Clicks, Impressions, KeyedSlates
+from bandit_worker.events.evidence import Converted, cohorts, viewers
 from bandit_worker.events.keys import hash_labels, pair_keys, shards_of
 from bandit_worker.files.labels import labels_of
+from bandit_worker.join.index import MISSING, HashIndex
 from bandit_worker.logs.trials import numbers_of
 from bandit_worker.settings import Settings
 
@@ -26,6 +27,16 @@ class LoggedTrials(Impressions):
     content: Hashes  # the same for the same row, in whatever file and format
     earliest_us: Ints  # equal to `ts_us`, or 0 where the file has no times
     has_id: Mask
+    conversions: Floats  # NaN where the file does not say
+    value: Floats
+
+    def converted(self, credited: KeyedSlates) -> Converted:
+        """Those of these trials, each at its own time. Of repeats, the one with most stands."""
+        own = self[self.conversions > 0]
+        own = own[np.lexsort((-own.value, -own.conversions))]
+        rows = HashIndex.of(own.keys()).find(credited.keys())
+        own = own[rows[rows != MISSING]]
+        return Converted.at_once(own.trials(), own.conversions.astype(np.int64), own.value)
 
     def clicks(self) -> Clicks:
         """One for each clicked row, at its trial's own time."""
@@ -36,6 +47,7 @@ class LoggedTrials(Impressions):
             arm=hash_labels(clicked.arm),
             position=np.full(len(clicked), NO_POSITION, np.int16),
             experiment=hash_labels(clicked.experiment),
+            user=clicked.user,
             ts_us=clicked.ts_us,
             partition=clicked.partition,
             shard=clicked.shard,
@@ -94,6 +106,8 @@ def logged_trials(
         content=content,
         earliest_us=earliest_us,
         has_id=has_id,
+        conversions=numbers_of(log, "conversions"),
+        value=numbers_of(log, "value"),
     )
 
 

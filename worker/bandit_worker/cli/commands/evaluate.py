@@ -4,7 +4,9 @@ import math
 import os
 import re
 import sys
+from collections.abc import Callable
 from dataclasses import asdict
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -19,7 +21,8 @@ from bandit_worker.cli.options import (
     column_names,
     settings_from,
 )
-from bandit_worker.cli.output import print_json, print_table, printable, progress_bar
+from bandit_worker.cli.output import figure, print_json, print_table, printable, progress_bar
+from bandit_worker.settings.experiment import Goal
 
 if TYPE_CHECKING:
     from bandit_worker.offline.evaluation.estimators import Estimate
@@ -37,6 +40,7 @@ def evaluate(
     policy: Annotated[list[str], typer.Option(metavar="NAME...", help=_POLICY_HELP)],
     column: Columns = None,
     experiment: OnlyExperiment = None,
+    goal: Annotated[Goal | None, typer.Option(help="In place of the settings' goal.")] = None,
     candidates: Annotated[
         str, typer.Option(metavar="ARM,ARM,...", help="In place of the arms in the log.")
     ] = "",
@@ -48,7 +52,7 @@ def evaluate(
     config: Config = None,
     json: Json = False,
 ) -> None:
-    """Estimate the click rate that other policies would have had on logged traffic."""
+    """Estimate what other policies would have earned on logged traffic."""
     from bandit_worker.offline.evaluation import judging
     from bandit_worker.offline.evaluation.contenders import Contender, read_arms
     from bandit_worker.offline.evaluation.reading import read_traffic
@@ -62,12 +66,12 @@ def evaluate(
     contenders = [Contender.named(name) for name in dict.fromkeys(policy + more_policies)]
     learners = [contender for contender in contenders if contender.learns]
     settings = settings_from(config)
-    log = read_traffic(paths, contenders, settings, column_names(column), experiment)
+    log = read_traffic(paths, contenders, settings, column_names(column), experiment, goal)
 
     with progress_bar("Walking the log", len(learners) * len(log)) as advance:
         walk = WalkOptions(refreshes, seed, advance)
         evaluation = judging.evaluate(
-            log, contenders, settings, candidates=read_arms(candidates), options=walk
+            log, contenders, settings, candidates=read_arms(candidates), options=walk, goal=goal
         )
     for note in evaluation.notes:
         print(printable(note), file=sys.stderr)
@@ -87,7 +91,9 @@ def _files_and_policies(words: list[str]) -> tuple[list[str], list[str]]:
 
 
 def _by_policy(evaluation: Evaluation) -> dict[str, object]:
-    log = {"ctr": evaluation.logged, "trials": evaluation.trials, "clicks": evaluation.clicks}
+    log = {"ctr": evaluation.ctr, "trials": evaluation.trials, "clicks": evaluation.clicks}
+    if evaluation.goal != "clicks":
+        log |= {"goal": evaluation.goal, "reward": evaluation.logged}
     return {
         name: {key: value for key, value in asdict(judgement).items() if value is not None}
         | {"log": log}
@@ -97,17 +103,18 @@ def _by_policy(evaluation: Evaluation) -> dict[str, object]:
 
 def _print(evaluation: Evaluation) -> None:
     policies = evaluation.policies
+    spelled = partial(_spelled, "{:.3%}".format if evaluation.goal == "clicks" else figure)
     print(
-        f"The log's own CTR: {_percent(evaluation.logged)}, "
+        f"The log's own {evaluation.rate}: {spelled(evaluation.logged)}, "
         f"from {evaluation.clicks:,} clicks in {evaluation.trials:,} trials. Intervals are 95%.\n"
     )
     rows = []
     for name, judgement in policies.items():
         first = [name, f"{judgement.effective_sample_size:,.0f}"]
         for label, estimate in judgement.estimates().items():
-            rows.append([first[0], label, _percent(estimate), first[1]])
+            rows.append([first[0], label, spelled(estimate), first[1]])
             first = ["", ""]
-    print_table(["policy", "estimate", "CTR", "effective sample"], rows, text_columns=3)
+    print_table(["policy", "estimate", evaluation.rate, "effective sample"], rows, text_columns=3)
     print()
     for name, judgement in policies.items():
         because = f", because {judgement.reason}" if judgement.reason else ""
@@ -117,7 +124,7 @@ def _print(evaluation: Evaluation) -> None:
             print(printable(f"Winner: {name}."))
 
 
-def _percent(estimate: Estimate) -> str:
+def _spelled(spell: Callable[[float], str], estimate: Estimate) -> str:
     if math.isnan(estimate.value):
         return "unknown"
-    return f"{estimate.value:.3%} ({estimate.low:.3%} to {estimate.high:.3%})"
+    return f"{spell(estimate.value)} ({spell(estimate.low)} to {spell(estimate.high)})"

@@ -21,7 +21,7 @@ def export(
     config: options.Config = None,
     json: options.Json = False,
 ) -> None:
-    """Write the two topics as one log, joined by the worker's rules."""
+    """Write the topics as one log, joined by the worker's rules."""
     from bandit_worker.admin.export.exporting import Selection, export_log
     from bandit_worker.events.times import parse_time
 
@@ -37,7 +37,10 @@ def export(
         print_json(result)
         return
     span = f", from {result.first:%FT%TZ} to {result.last:%FT%TZ}" if result.trials else ""
-    print(printable(f"Wrote {result.trials:,} trials and {result.clicks:,} clicks to {out}{span}."))
+    counts = f"{result.trials:,} trials and {result.clicks:,} clicks"
+    if result.conversions is not None:
+        counts += f", with {result.conversions:,} conversions,"
+    print(printable(f"Wrote {counts} to {out}{span}."))
     if result.left_out:
         print()
         rows = [[what.replace("_", " "), f"{count:,}"] for what, count in result.left_out.items()]

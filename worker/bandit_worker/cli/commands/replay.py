@@ -28,5 +28,6 @@ def replay(
             result = replay_logs(logs, target, settings, distinct, advance)
     left_out = {"were replayed before": result.already_replayed, "repeat a trial": result.repeats}
     lines = [f"Left out {count:,} rows that {why}." for why, count in left_out.items() if count]
-    counted = f"Counted {result.impressions:,} impressions and {result.clicks:,} clicks."
+    counted = f"Counted {result.impressions:,} impressions and {result.clicks:,} clicks"
+    counted += f", with {result.conversions:,} conversions." if result.conversions else "."
     print_result(json, result, counted, *lines)

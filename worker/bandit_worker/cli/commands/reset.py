@@ -30,7 +30,9 @@ def reset(
         if (experiment is None) == (topic is None):
             raise BanditError("name either an experiment or a --topic")
         target.require_schema()
-        if topic:
+        if topic == "conversions" and not settings.kafka.conversions:
+            result, said = _stop_conversions(target, yes)
+        elif topic:
             result, said = _reset_topic(target, settings, topic, yes)
         else:
             result, said = _reset_experiment(target, settings, experiment or "", yes)
@@ -55,6 +57,19 @@ def _reset_experiment(
     return {"experiment": experiment, "forgotten": forgotten}, f"{experiment}: forgot {forgotten}."
 
 
+def _stop_conversions(database: Database, yes: bool) -> tuple[object, str]:
+    from bandit_worker.store.topics import stop_conversions
+
+    consequences = [
+        f"kafka.conversions is not set, so this stops the counting of conversions in {database}.",
+        "The remembered clicks are deleted. The totals, and what they taught, stay.",
+    ]
+    confirm(consequences, yes)
+    with database.writing(patience_s=30) as connection:
+        stop_conversions(connection)
+    return {"topic": None}, "Conversions are no longer counted."
+
+
 def _reset_topic(
     database: Database, settings: Settings, role: Role, yes: bool
 ) -> tuple[object, str]:
@@ -63,13 +78,16 @@ def _reset_topic(
 
     topics = Cluster(settings.kafka).inputs()
     topic = topics[role]
-    roles = [each for each in topics if topics[each] == topic]  # both, if it is a mixed topic
+    roles = [each for each in topics if topics[each] == topic]  # several, if it is a mixed topic
     consequences = [
         f"This makes the workers of {database} read {topic.name} from its start.",
         "What was learned stays, and nothing that they remember is counted twice.",
     ]
-    if "impressions" in roles:
-        consequences.append("Impressions older than they remember become dead letters.")
+    consequences += [
+        f"{each.capitalize()} older than they remember become dead letters."
+        for each in roles
+        if each != "clicks"
+    ]
     confirm(consequences, yes)
     with database.writing(patience_s=30) as connection:
         for each in roles:

@@ -17,14 +17,16 @@ if TYPE_CHECKING:
 
 _OWN_ORDER = "own-order"
 _USUAL_POLICIES = ["thompson", "thompson:prior=[1,1]", "epsilon-greedy", "ucb1"]
+_USUAL_FOR_ORDERS = ["thompson", "thompson:goal=clicks", "epsilon-greedy"]
 _SCENARIO_HELP = (
     "A TOML file, or one of headlines, catalogue, news, slow-clicks, segments, drift, "
-    "contextual, stories and recommended."
+    "contextual, stories, recommended and shop."
 )
 _POLICY_HELP = (
     "Once for each policy. Settings may follow a colon, as in epsilon-greedy:epsilon=0.2. "
     f"Default: {' '.join(_USUAL_POLICIES)}, linucb where viewers have a context, and "
-    f"{_OWN_ORDER} where a recommender orders the candidates."
+    f"{_OWN_ORDER} where a recommender orders the candidates. Where viewers convert: "
+    f"{' '.join(_USUAL_FOR_ORDERS)}."
 )
 
 
@@ -50,6 +52,7 @@ def simulate(
     world, settings = load_scenario(scenario), settings_from(config)
     agents: dict[str, Callable[[int], Agent]] = {}
     usual = _USUAL_POLICIES + ["linucb"] * (world.interests > 1)
+    usual = usual if world.goal == "clicks" else _USUAL_FOR_ORDERS
     for name in policy or usual + [_OWN_ORDER] * (world.recommender_knows is not None):
         if name == _OWN_ORDER:
             agents[name] = lambda seed: OwnOrder()
@@ -57,7 +60,7 @@ def simulate(
         contender = Contender.named(name)
         if contender.order:
             raise BanditError(f"--policy {name}: a fixed order can be evaluated, not simulated")
-        agents[name] = partial(Bandit, contender.settings(settings, EXPERIMENT))
+        agents[name] = partial(Bandit, contender.settings(settings, EXPERIMENT, world.goal))
 
     with progress_bar("Simulating", len(agents) * seeds * world.refreshes) as advance:
         comparison = compare(world, agents, range(first_seed, first_seed + seeds), advance)
@@ -69,15 +72,15 @@ def simulate(
     else:
         print(title, end="\n\n")
         rows = [
-            [name, f"{s.ctr:.2%}", _clicks(s.regret), _clicks(s.behind_leader) if place else ""]
+            [name, f"{s.ctr:.2%}", _spelled(s.regret), _spelled(s.behind_leader) if place else ""]
             for place, (name, s) in enumerate(performances.items())
         ]
-        print_table(["policy", "CTR", "regret, in clicks", "behind the leader"], rows)
+        print_table(["policy", "CTR", f"regret, in {world.goal}", "behind the leader"], rows)
     if plot:
         draw(comparison, title, plot)
 
 
-def _clicks(interval: Interval) -> str:
+def _spelled(interval: Interval) -> str:
     if math.isnan(interval.low):
         return f"{interval.mean:,.0f}"
     return f"{interval.mean:,.0f} ± {interval.high - interval.mean:,.0f}"

@@ -54,10 +54,12 @@ def _strict(payload: bytes) -> bytes:
     A broken character becomes NUL, which no id may hold. Anywhere else it does no harm.
     """
     text = payload.decode("utf-8-sig", errors="surrogateescape")
-    document = json.loads(
-        text, parse_constant=lambda _: None, parse_float=lambda text: finite(float(text))
-    )
+    document = json.loads(text, parse_constant=_number, parse_float=_number)
     return _SURROGATE.sub(r"\\u0000", json.dumps(document, ensure_ascii=False)).encode()
+
+
+def _number(text: str) -> object:
+    return finite(float(text))
 
 
 def _explain(payload: bytes, error: Exception) -> str:

@@ -2,6 +2,9 @@
 
 import math
 from base64 import b64encode
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 import numpy as np
 
@@ -9,11 +12,24 @@ _MOST_DECIMAL_BYTES = 64
 _LARGEST_SCALE = 150  # with these two, a decimal fits a float and is quick to work out
 
 
-def finite(number: float) -> float | None:
-    return number if math.isfinite(number) else None
+_not_finite: ContextVar[str | None] = ContextVar("not_finite", default=None)
 
 
-def single(number: float) -> float | None:
+def finite(number: float) -> float | str | None:
+    return number if math.isfinite(number) else _not_finite.get()
+
+
+@contextmanager
+def not_finite_as(text: str) -> Iterator[None]:
+    """NaN and infinity are otherwise decoded as null, which passes for a field that is absent."""
+    token = _not_finite.set(text)
+    try:
+        yield
+    finally:
+        _not_finite.reset(token)
+
+
+def single(number: float) -> float | str | None:
     """A 32-bit float in its shortest digits: 0.1, and not 0.10000000149011612."""
     return number if number.is_integer() else finite(float(str(np.float32(number))))
 

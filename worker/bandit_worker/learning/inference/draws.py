@@ -2,9 +2,14 @@
 
 import numpy as np
 
-from bandit_worker.arrays import groups, sum_by
-from bandit_worker.learning.beliefs import Beliefs, Posterior, RequestBeliefs, SegmentBeliefs
-from bandit_worker.learning.inference import exploration
+from bandit_worker.arrays import Ints, groups, sum_by
+from bandit_worker.learning.beliefs import (
+    Beliefs,
+    GoalBeliefs,
+    Posterior,
+    RequestBeliefs,
+    SegmentBeliefs,
+)
 from bandit_worker.learning.inference.estimates import Estimates
 from bandit_worker.learning.inference.exploration import Outlook
 from bandit_worker.learning.inference.rates import Rates
@@ -19,7 +24,9 @@ def beliefs_of(experiment: str, estimates: Estimates) -> Beliefs:
     draws, segments, request = estimates.rates, {}, None
     if not estimates.is_textbook:
         prior, outlook = _exploring_prior(estimates), _outlook(estimates)
-        draws = exploration.draws(prior.after(estimates.trials, estimates.clicks), outlook)
+        draws = estimates.draws(
+            prior.after(estimates.trials, estimates.clicks), outlook, slice(None)
+        )
         if estimates.tastes:
             segments = _segment_beliefs(estimates, estimates.tastes, prior, outlook)
         if settings.is_default_policy:
@@ -36,6 +43,14 @@ def beliefs_of(experiment: str, estimates: Estimates) -> Beliefs:
         segments=segments,
         linear=statistics.linear.beliefs(live, len(live)) if settings.is_linear else None,
         request=request,
+        goal=None if settings.goal == "clicks" else _goal_beliefs(estimates),
+    )
+
+
+def _goal_beliefs(estimates: Estimates) -> GoalBeliefs:
+    live, worth = estimates.live, estimates.worth
+    return GoalBeliefs(
+        estimates.scale, estimates.earned[live], None if worth is None else worth.mean[live]
     )
 
 
@@ -66,10 +81,12 @@ def _exploring_prior(estimates: Estimates) -> Rates:
     return Rates.around(alpha / strength, strength)
 
 
-def _draws_of_pairs(tastes: Tastes, prior: Rates, outlook: Outlook) -> Rates:
+def _draws_of_pairs(
+    estimates: Estimates, tastes: Tastes, prior: Rates, outlook: Outlook, rows: Ints
+) -> Rates:
     """They leave out the segment's level, so that they compare with arms that it has not seen."""
-    rates = tastes.rates(prior)
-    return exploration.draws(rates, tastes.outlook(rates, outlook))
+    rates = tastes.rates(prior[rows])
+    return estimates.draws(rates, tastes.outlook(rates, outlook[rows]), rows[tastes.pairs.arm])
 
 
 def _segment_beliefs(
@@ -77,7 +94,9 @@ def _segment_beliefs(
 ) -> dict[str, SegmentBeliefs]:
     pairs, live = tastes.pairs, estimates.live
     rates = estimates.segment_rates(tastes).blurred(estimates.doubt[pairs.arm])
-    posterior = _posterior(rates, _draws_of_pairs(tastes, prior, outlook))
+    posterior = _posterior(
+        rates, _draws_of_pairs(estimates, tastes, prior, outlook, np.arange(estimates.size))
+    )
     published = np.full(estimates.size, -1)
     published[live] = np.arange(len(live))
     rows = published[pairs.arm]
@@ -97,7 +116,8 @@ def _request_beliefs(
     tastes, spreads = np.ones((2, estimates.size, len(values)))
     if values:
         own = [
-            _draws_of_pairs(each.tastes, prior[rows], outlook[rows]) for each in estimates.features
+            _draws_of_pairs(estimates, each.tastes, prior, outlook, rows)
+            for each in estimates.features
         ]
         pairs = Rates.concatenate([pairs[len(rows) :] for pairs in own])
         tastes[rows] = (pairs.mean.reshape(-1, len(rows)) / draws.mean[rows]).T

@@ -6,14 +6,17 @@ from statistics import fmean
 
 import numpy as np
 
-from bandit_worker.arrays import Floats, Ints, sum_by
+from bandit_worker.arrays import Floats, Ints, Rows, sum_by
 from bandit_worker.controls import ArmPrior
+from bandit_worker.learning.inference import exploration
 from bandit_worker.learning.inference.circumstances import Circumstances
 from bandit_worker.learning.inference.contexts import Feature
 from bandit_worker.learning.inference.corrections import Corrections
+from bandit_worker.learning.inference.exploration import Outlook
 from bandit_worker.learning.inference.prior import USUAL_CLICK_RATE, Pooled, pooled_prior
 from bandit_worker.learning.inference.rates import Rates
 from bandit_worker.learning.inference.segments import Pairs, Tastes
+from bandit_worker.learning.inference.worth import Worth
 from bandit_worker.learning.state.clocks import Present
 from bandit_worker.learning.state.keys import padded
 from bandit_worker.learning.state.statistics import Statistics
@@ -126,6 +129,36 @@ class Estimates:
         clicks, pending = map(corrections.table, (corrections.rows.clicks, corrections.pending))
         prior = self.prior[self.context_rows]
         return corrections.contexts.fit(trials, clicks, pending, corrections.kept_table, prior)
+
+    @cached_property
+    def worth(self) -> Worth | None:
+        """None where clicks decide: as the goal, or before the first conversion."""
+        sums, goal = self.statistics.conversions, self.settings.goal
+        return Worth.of(sums, goal, self.now, self.size) if sums and goal != "clicks" else None
+
+    @property
+    def scale(self) -> float:
+        """The reward per trial for which a rate of 1 stands, in draws and in `rewards`."""
+        return 1.0 if self.worth is None else float(self.worth.scale[0])
+
+    def rewards(self, click_rates: Rates) -> Rates:
+        """What every arm would earn toward the goal at these rates, over `scale`."""
+        return click_rates if self.worth is None else self.worth.rewards(click_rates)
+
+    def draws(self, click_rates: Rates, outlook: Outlook, arms: Rows) -> Rates:
+        """For these arms, over `scale`."""
+        if self.worth is None:
+            return exploration.draws(click_rates, outlook)
+        return self.worth[arms].draws(click_rates, outlook)
+
+    @property
+    def earned(self) -> Floats:
+        """Each arm's plain total, in the goal's unit."""
+        sums, goal = self.statistics.conversions, self.settings.goal
+        if goal == "clicks":
+            return 1.0 * self.exact_clicks
+        totals = np.zeros(0) if not sums else sums.values if goal == "value" else sums.counts
+        return padded(totals, self.size).clip(min=0)
 
     def segment_rates(self, tastes: Tastes) -> Rates:
         """For each pair, at its segment's own level."""

@@ -1,4 +1,4 @@
-"""Estimated regret: the clicks that the best arms would have earned, less those expected."""
+"""Estimated regret: what the best arms would have earned toward the goal, less what is expected."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -20,7 +20,7 @@ def expected_regret(
 ) -> float:
     """For `trials` in each cell, against the best arms among the rows `on_offer`."""
     cells = np.flatnonzero(trials > 0)
-    if len(cells) == 0:
+    if len(cells) == 0 or (estimates.worth is None and estimates.settings.goal != "clicks"):
         return 0.0
     places, trials = estimates.places[cells], trials[cells]
     seen = estimates.slot_weights[places.slot]
@@ -30,9 +30,9 @@ def expected_regret(
 
     lost = counted = 0.0
     for rates, rows, own in islice(_kinds_of_viewer(estimates, places, trials), _BUSIEST_KINDS):
-        lost += _lost(rates[arms], arm[rows], rank[rows], own * seen[rows], rng)
+        lost += _lost(estimates.rewards(rates)[arms], arm[rows], rank[rows], own * seen[rows], rng)
         counted += own.sum()
-    return float(lost * trials.sum() / counted)
+    return float(estimates.scale * lost * trials.sum() / counted)
 
 
 def _kinds_of_viewer(

@@ -9,12 +9,24 @@ from scipy.special import betaincinv
 
 from bandit_worker.arrays import Floats, Ints, Mask, distinct
 from bandit_worker.learning.inference.estimates import Estimates
+from bandit_worker.learning.inference.rates import Rates
 from bandit_worker.learning.state.cells import SLOT_STARTS
 from bandit_worker.learning.state.keys import padded
 
 _DRAWS = 2000
 _CONTENDERS = 1000
 _TRIALS_TO_BE_MISSED = 200  # of other arms, after which an arm's absence says something
+
+
+@dataclass(frozen=True)
+class RewardReport:
+    """The click rate's mean x conversion_rate x amount = mean, per trial and in the goal's unit."""
+
+    conversion_rate: float  # per click, with those on their way
+    amount: float  # 1 unless the goal is value
+    mean: float
+    low: float  # the 95% interval
+    high: float
 
 
 @dataclass(frozen=True)
@@ -47,6 +59,7 @@ class ArmReport:
     high: float
     chance_best: float  # among the arms on offer that are not blocked
     tastes: dict[str, dict[str, float]]  # by feature and value: its rate there, over its mean
+    reward: RewardReport | None  # None where clicks decide
 
 
 @dataclass(frozen=True)
@@ -54,7 +67,7 @@ class Report:
     position_weights: dict[int, float]
     order_weight: float | None  # None where no impression has told the caller's order
     relevance_weight: float | None
-    arms: list[ArmReport]  # live ones first, each kind by falling mean
+    arms: list[ArmReport]  # live ones first, each kind with the best first
 
     def arm(self, name: str) -> ArmReport | None:
         return next((arm for arm in self.arms if arm.arm == name), None)
@@ -81,13 +94,18 @@ def explain(estimates: Estimates, blocked: Collection[str], rng: np.random.Gener
         "high": betaincinv(rates.alpha, rates.beta, 0.975),
         "chance_best": _chance_best(estimates, np.array(rivals, int), rng),
     }
-    order, tastes = np.lexsort((-rates.mean[:-1], retired[:-1])), _tastes(estimates)
+    order, tastes = (
+        np.lexsort((-estimates.rewards(rates).mean[:-1], retired[:-1])),
+        _tastes(estimates),
+    )
+    rewards = _rewards(estimates, rates)
     rows = zip(*(column[order].tolist() for column in columns.values()), strict=True)
     arms = [
         ArmReport(
             arm=names[row],
             prior_given=names[row] in estimates.priors,
             tastes=tastes.get(row, {}),
+            reward=rewards[row] if rewards else None,
             **dict(zip(columns, values, strict=True)),
         )
         for row, values in zip(order.tolist(), rows, strict=True)
@@ -97,6 +115,15 @@ def explain(estimates: Estimates, blocked: Collection[str], rng: np.random.Gener
     place, relevance = estimates.corrections.effects.advice_weights.tolist()
     has_relevance = len(estimates.statistics.relevance.recent) > 0
     return Report(dict(weights), -place or None, relevance if has_relevance else None, arms)
+
+
+def _rewards(estimates: Estimates, click_rates: Rates) -> list[RewardReport]:
+    if (worth := estimates.worth) is None:
+        return []
+    rates = worth.rewards(click_rates)
+    ends = (betaincinv(rates.alpha, rates.beta, tail) for tail in (0.025, 0.975))
+    columns = [worth.rate, worth.amount, *(own * worth.scale for own in (rates.mean, *ends))]
+    return list(map(RewardReport, *(column.tolist() for column in columns)))
 
 
 def _factors(estimates: Estimates) -> dict[str, Floats]:
@@ -160,13 +187,13 @@ def _is_withdrawn(estimates: Estimates) -> Mask:
         min(statistics.last_shown_us, estimates.now.watermark_us) - estimates.now.window_us,
     )
     lately = corrections.by_arm(corrections.counted(1.0 * (buckets.end_us > lately_us)))
-    mean = estimates.rates.mean[: len(shown_us)]
+    mean = estimates.rewards(estimates.rates).mean[: len(shown_us)]
     is_missed = (mean > mean[lately.argmax()]) | (shown_us < statistics.first_shown_us.max())
     return padded(is_missed & (shown_us < lately_us), estimates.size)
 
 
 def _chance_best(estimates: Estimates, rows: Ints, rng: np.random.Generator) -> Floats:
-    rates = estimates.rates.blurred(estimates.own_doubt)
+    rates = estimates.rewards(estimates.rates.blurred(estimates.own_doubt))
     rows = rows[rates[rows].contenders(_CONTENDERS)]
     if len(rows) == 0:
         return np.zeros(estimates.size)

@@ -8,6 +8,8 @@ from bandit_worker.learning.inference.estimates import Estimates
 from bandit_worker.learning.reports.regret import expected_regret
 from bandit_worker.learning.state.delays import reached
 from bandit_worker.learning.state.lift import Lift
+from bandit_worker.learning.state.statistics import Statistics
+from bandit_worker.settings.experiment import Goal
 
 _STEADYING_CLICKS = 10  # older evidence tops up a window that is worth fewer
 
@@ -17,6 +19,7 @@ class TopArm:
     arm: str
     mean: float
     traffic_share: float
+    reward: float | None  # per trial, in the goal's unit, unless that is clicks or still unknown
 
 
 @dataclass(frozen=True)
@@ -24,9 +27,10 @@ class Summary:
     """Recent means the last `join.window` of clicks, helped by older evidence if that is thin."""
 
     experiment: str
+    goal: Goal
     live_arms: int
     ctr: float  # recent clicks a trial, corrected for clicks on their way
-    estimated_regret: float  # in clicks, since the start; what has been charged never falls
+    estimated_regret: float  # in the goal's unit, since the start; what is charged never falls
     estimated_regret_per_trial: float  # recent
     top_arm_share: float  # of recent trials
     effective_arms: float  # equal shares for this many arms would be as concentrated
@@ -45,19 +49,29 @@ def summarize(
 
     uncharged = expected_regret(estimates, cells.in_order(cells.uncharged), on_offer, rng)
     busiest, mean = on_offer[np.argsort(-share[on_offer])[:top_arms]], estimates.rates.mean
+    goal, worth = estimates.settings.goal, estimates.worth
+    rewards = [None] * len(busiest) if worth is None else (mean * worth.mean)[busiest].tolist()
     return Summary(
         experiment=experiment,
+        goal=goal,
         live_arms=len(estimates.live),
         ctr=_recent_ctr(estimates),
-        estimated_regret=statistics.regret + uncharged,
+        estimated_regret=statistics.regret.get(goal, 0) + uncharged,
         estimated_regret_per_trial=expected_regret(estimates, trials, on_offer, rng) / total,
         top_arm_share=float(share.max()),
         effective_arms=float(1 / (share @ share)) if len(on_offer) else 0.0,
         top_arms=[
-            TopArm(estimates.names[row], float(mean[row]), float(share[row])) for row in busiest
+            TopArm(estimates.names[row], float(mean[row]), float(share[row]), reward)
+            for row, reward in zip(busiest, rewards, strict=True)
         ],
-        lift=statistics.cohorts.lift(),
+        lift=_lift(statistics, goal),
     )
+
+
+def _lift(statistics: Statistics, goal: Goal) -> Lift | None:
+    if goal == "clicks":
+        return statistics.cohorts.lift()
+    return statistics.conversions.cohorts.lift_in(goal) if statistics.conversions else None
 
 
 def _recent_ctr(estimates: Estimates) -> float:

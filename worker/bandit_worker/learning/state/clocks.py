@@ -64,6 +64,7 @@ class Present:
     window_us: int
     half_life_us: int
     retire_after_us: int
+    conversion_window_us: int = 7 * DAY_US
 
     def fading(self, ts_us: Ints | int) -> Floats:
         """What is left of evidence from those times."""

@@ -1,4 +1,7 @@
-"""How long clicks take, and so how much of a young trial's chance of one has been used."""
+"""How long clicks take, and so how much of a young trial's chance of one has been used.
+
+It serves conversions too, with a click in the trial's place.
+"""
 
 import numpy as np
 
@@ -29,7 +32,7 @@ def arrived_share(delays: History, buckets: Buckets, now: Present) -> Floats:
     age = np.where(sums.buckets.settled, _BINS - 1, _bin(now.clock_us - sums.buckets.mean_us))
     age = age[sums.bucket]
     count = sums.kind(0) * now.fading(sums.buckets.mean_us)[sums.bucket] * (sums.cell <= age)
-    at = sum_by(sums.cell, count, _BINS)
+    at = np.maximum(sum_by(sums.cell, count, _BINS), 0)  # a conversion's credit can be taken back
     too_young = np.cumsum(sum_by(age + 1, count, _BINS + 1))[:-1]
     # One imagined prompt click keeps the first few real ones from ruling out shorter delays.
     comparable = np.maximum(np.cumsum(at) - too_young, at) + 1

@@ -54,6 +54,11 @@ class Roster:
         np.maximum.at(self.last_shown_us, rows[enrolled], ts_us[enrolled])
         return rows
 
+    def rows_of(self, labels: Labels) -> Ints:
+        """ABSENT for a name that is not held."""
+        rows = map(self.row_of.get, labels.names, repeat(ABSENT))
+        return np.fromiter(rows, np.int64, len(labels.names))[labels.codes]
+
     def select(self, wanted: Mask) -> list[str]:
         return list(compress(self.names, wanted.tolist()))
 

@@ -11,7 +11,7 @@ import numpy as np
 from bandit_worker.arrays import Floats, Ints, Mask
 from bandit_worker.clock import DAY_US, FAR_AHEAD_US, LONG_AGO_US, SECOND_US
 from bandit_worker.events.advice import log_places
-from bandit_worker.events.evidence import Evidence, Trials
+from bandit_worker.events.evidence import Converted, Evidence, Trials
 from bandit_worker.learning.state import contexts
 from bandit_worker.learning.state.buckets import Buckets
 from bandit_worker.learning.state.busiest import BusiestKeys
@@ -27,6 +27,7 @@ from bandit_worker.learning.state.cells import (
 )
 from bandit_worker.learning.state.clocks import Present
 from bandit_worker.learning.state.contexts import Contexts
+from bandit_worker.learning.state.conversions import LARGEST_VALUE, ConversionSums
 from bandit_worker.learning.state.delays import note_delays
 from bandit_worker.learning.state.fitted import Fitted, Levels
 from bandit_worker.learning.state.heavy_users import user_weights
@@ -71,7 +72,8 @@ class Statistics:
     unfitted_trials: int = 0
     cohorts: Cohorts = field(default_factory=Cohorts)
     linear: LinearSums = field(default_factory=LinearSums)
-    regret: float = 0.0
+    conversions: ConversionSums | None = None  # until some are looked for
+    regret: dict[str, float] = field(default_factory=dict)  # by goal
     last_shown_us: int = LONG_AGO_US
 
     def live(self, now: Present) -> Mask:
@@ -85,7 +87,8 @@ class Statistics:
 
     def tidied(self) -> Statistics:
         """Itself, with each history in one part, as any reading of it leaves it."""
-        for history in (self.cells.history, self.contexts.history, self.delays):
+        others = self.conversions.histories() if self.conversions else ()
+        for history in (self.cells.history, self.contexts.history, self.delays, *others):
             history.sums()
         return self
 
@@ -105,6 +108,9 @@ class Statistics:
         if len(clicked):
             noted.append(self._note_clicked(evidence, now, max_segments))
         self.cohorts.absorb(shown, clicked, now)
+        if evidence.converted is not None:
+            clicks = noted[-1].weighed if len(clicked) else None
+            self._note_conversions(evidence, evidence.converted, clicks, now)
         self.cells.merge_thin_segments(now)
 
         has_context = settings.is_default_policy and any(
@@ -142,6 +148,8 @@ class Statistics:
         self.first_shown_us = self.first_shown_us[arms]
         self.pace.debut = self.pace.debut[arms]
         self.linear.keep(arms)
+        if self.conversions:
+            self.conversions.keep_arms(arms, new_arm)
 
     def _enrol(self, trials: Trials, max_segments: int) -> Places:
         arm = self.arms.enrol(trials.arm, trials.ts_us)
@@ -187,6 +195,27 @@ class Statistics:
         if not evidence.settled:
             note_delays(self.delays, weighed, evidence.delay_us, now)
         return _Noted(clicked, False, weighed, places.slot, advice)
+
+    def _note_conversions(
+        self, evidence: Evidence, converted: Converted, clicks: Weighed | None, now: Present
+    ) -> None:
+        sums = self.conversions = self.conversions or ConversionSums()
+        if clicks:
+            click_us = evidence.clicked.ts_us + evidence.delay_us
+            sums.add_clicks(
+                sums.weigh(click_us, clicks.arm, clicks.weight, evidence.settled, now), now
+            )
+        converted = replace(converted, value=converted.value.clip(-LARGEST_VALUE, LARGEST_VALUE))
+        sums.cohorts.add(
+            evidence.shown,
+            converted,
+            now,
+            sums.present(now).clock_us - 2 * now.conversion_window_us - DAY_US,
+        )
+        arm = self.arms.rows_of(converted.arm)
+        if len(converted := converted.only(arm != ABSENT)):
+            weight = user_weights(self.users, converted.viewer, self.pace.list_length)
+            sums.add_conversions(converted, arm[arm != ABSENT], weight, evidence.settled, now)
 
     def _note_contexts(self, noted: _Noted, now: Present) -> None:
         trials, weighed, exposure = noted.trials, noted.weighed, noted.weighed.weight

@@ -1,1 +1,1 @@
-"""What a policy's click rate would have been on logged traffic."""
+"""What a policy would have earned on logged traffic."""

@@ -9,7 +9,7 @@ from typing import get_args
 
 from bandit_worker.errors import BanditError
 from bandit_worker.settings import Settings
-from bandit_worker.settings.experiment import PolicyName
+from bandit_worker.settings.experiment import Goal, PolicyName
 from bandit_worker.settings.loading import validate_settings
 
 _FIXED = "fixed"
@@ -42,11 +42,14 @@ class Contender:
     def learns(self) -> bool:
         return self.policy not in (_FIXED, "random")
 
-    def settings(self, configured: Settings, experiment: str) -> Settings:
-        """This policy in place of the experiment's, keeping the configured values that it reads."""
+    def settings(self, configured: Settings, experiment: str, goal: Goal = "clicks") -> Settings:
+        """This policy in place of the experiment's, keeping the configured values that it reads.
+
+        It aims for `goal`, unless it names one of its own.
+        """
         own = configured.experiment(experiment)
         kept = own.model_fields_set if own.policy == self.policy else _READ_BY_EVERY_POLICY
-        values = own.model_dump(include=kept) | self.parameters
+        values = own.model_dump(include=kept) | {"goal": goal} | self.parameters
         try:
             chosen = validate_settings({"defaults": values | {"policy": self.policy, "holdout": 0}})
         except BanditError as error:

@@ -1,4 +1,4 @@
-"""Estimates of a click rate from weighted trials, each with a 95% interval.
+"""Estimates of the reward per trial from weighted trials, each with a 95% interval.
 
 IPS: Horvitz and Thompson (1952). Self-normalised: Swaminathan and Joachims (2015). Doubly robust:
 Dudik, Langford and Li (2011). The interval follows Fay and Feuer's (1997) for weighted counts.
@@ -21,6 +21,9 @@ class Estimate:
     low: float
     high: float
 
+    def times(self, factor: float) -> Estimate:
+        return Estimate(self.value * factor, self.low * factor, self.high * factor)
+
 
 @dataclass(frozen=True)
 class WeightedLog:
@@ -28,14 +31,16 @@ class WeightedLog:
 
     moments: Moments
     squared_weights: float  # of trials
-    unobserved_clicks: float  # if the weight that is lacking earned each slot's best rate
+    unobserved_reward: float  # if the weight that is lacking earned each slot's best rate
+    ceiling: float = 1.0  # on any trial's reward
 
     @classmethod
     def pooled(cls, samples: list[WeightedLog]) -> WeightedLog:
         return cls(
             Moments.pooled([sample.moments for sample in samples]),
             sum(sample.squared_weights for sample in samples),
-            sum(sample.unobserved_clicks for sample in samples),
+            sum(sample.unobserved_reward for sample in samples),
+            samples[0].ceiling,
         )
 
     @property
@@ -49,14 +54,14 @@ class WeightedLog:
         return self.moments.ratio(Figure.WEIGHT, Figure.TRIALS)
 
     def ips(self) -> Estimate:
-        return self._estimate(*self.moments.ratio(Figure.CLICKS, Figure.TRIALS))
+        return self._estimate(*self.moments.ratio(Figure.REWARD, Figure.TRIALS))
 
     def snips(self) -> Estimate:
-        return self._estimate(*self.moments.ratio(Figure.CLICKS, Figure.WEIGHT))
+        return self._estimate(*self.moments.ratio(Figure.REWARD, Figure.WEIGHT))
 
     def doubly_robust(self) -> Estimate:
         value, error = self.moments.ratio(Figure.DOUBLY_ROBUST, Figure.TRIALS)
-        return self._estimate(min(max(value, 0.0), 1.0), error)
+        return self._estimate(min(max(value, 0.0), self.ceiling), error)
 
     def _estimate(self, value: float, error: float) -> Estimate:
         """Weights that fall short of 1 leave a share of the policy's choices unobserved.
@@ -65,21 +70,21 @@ class WeightedLog:
         interval lets them earn anything from nothing up to the best arm's rate in their slot.
         """
         if not self.effective_size:
-            return Estimate(value, 0.0, 1.0)
+            return Estimate(value, 0.0, self.ceiling)
         low, high = _bounds(value, error, 1 / self.effective_size)
         if self.mean_weight[0] < 1:
             trials = self.moments.total(Figure.TRIALS)
-            assumed = max(value - self.moments.total(Figure.CLICKS) / trials, 0.0)
+            assumed = max(value - self.moments.total(Figure.REWARD) / trials, 0.0)
             low -= assumed
-            high += max(self.unobserved_clicks / trials - assumed, 0.0)
-        return Estimate(value, max(low, 0.0), max(min(high, 1.0), value))
+            high += max(self.unobserved_reward / trials - assumed, 0.0)
+        return Estimate(value, max(low, 0.0), max(min(high, self.ceiling), value))
 
 
-def click_rate(counts: Moments) -> Estimate:
-    """The plain rate, where every trial weighs the same."""
-    value, error = counts.ratio(Figure.CLICKS, Figure.TRIALS)
+def plain_rate(counts: Moments, ceiling: float = 1.0) -> Estimate:
+    """Where every trial weighs the same."""
+    value, error = counts.ratio(Figure.REWARD, Figure.TRIALS)
     low, high = _bounds(value, error, 1 / counts.total(Figure.TRIALS))
-    return Estimate(value, low, min(high, 1.0))
+    return Estimate(value, low, min(high, ceiling))
 
 
 def _bounds(value: float, error: float, one_click: float) -> tuple[float, float]:

@@ -10,13 +10,15 @@ from bandit_worker.logs.trials import in_callers_order
 from bandit_worker.offline.evaluation import verdicts
 from bandit_worker.offline.evaluation.advice import is_personal
 from bandit_worker.offline.evaluation.contenders import Contender
-from bandit_worker.offline.evaluation.estimators import Estimate, WeightedLog, click_rate
+from bandit_worker.offline.evaluation.estimators import Estimate, WeightedLog, plain_rate
 from bandit_worker.offline.evaluation.moments import Figure, Moments
 from bandit_worker.offline.evaluation.rewards import RewardModel
 from bandit_worker.offline.evaluation.traffic import Traffic, traffic_of
+from bandit_worker.offline.evaluation.units import RewardUnit
 from bandit_worker.offline.evaluation.walk import Walk, WalkOptions, fixed_choices
 from bandit_worker.offline.evaluation.weighing import Weighing, plain_counts, weigh
 from bandit_worker.settings import Settings
+from bandit_worker.settings.experiment import Goal
 
 
 @dataclass(frozen=True)
@@ -39,11 +41,17 @@ class Judgement:
 
 @dataclass(frozen=True)
 class Evaluation:
-    logged: Estimate
+    goal: Goal
+    logged: Estimate  # in the goal's unit per trial, as are the policies' estimates
+    ctr: Estimate
     trials: int
     clicks: int
     policies: dict[str, Judgement]
     notes: list[str]
+
+    @property
+    def rate(self) -> str:
+        return "CTR" if self.goal == "clicks" else f"{self.goal} per trial"
 
 
 def evaluate(
@@ -53,29 +61,43 @@ def evaluate(
     *,
     candidates: Sequence[str] = (),
     options: WalkOptions | None = None,
+    goal: Goal | None = None,
 ) -> Evaluation:
-    """`log` is from `read_traffic`. The default candidates are its arms."""
+    """`log` is from `read_traffic`. The default candidates are its arms, and goal the settings'."""
     settings, options = settings or Settings(), options or WalkOptions()
     sampled = _sampled_rows(log)
+    unit = RewardUnit.of(sampled, goal or _shared_goal(sampled, settings))
     mentioned = [arm for contender in contenders for arm in contender.order]
     experiments = [
-        _Experiment(traffic_of(part, candidates, mentioned)) for part in _by_experiment(sampled)
+        _Experiment(traffic_of(part, candidates, mentioned, unit))
+        for part in _by_experiment(sampled)
     ]
     traffics = [experiment.traffic for experiment in experiments]
-    counts = Moments.pooled([plain_counts(traffic) for traffic in traffics])
-    logged = click_rate(counts)
+    counts = Moments.pooled([plain_counts(traffic, traffic.click) for traffic in traffics])
+    logged = ctr = plain_rate(counts)
+    if unit.goal != "clicks":
+        earned = Moments.pooled([plain_counts(traffic, traffic.reward) for traffic in traffics])
+        logged = plain_rate(earned, unit.ceiling)
     policies = {
         contender.name: _judge(contender, experiments, logged, settings, options)
         for contender in contenders
     }
-    trials, clicks = int(counts.total(Figure.TRIALS)), int(counts.total(Figure.CLICKS))
+    trials, clicks = int(counts.total(Figure.TRIALS)), int(counts.total(Figure.REWARD))
     held_back = _held_back(policies, trials)
     notes = _notes(log, len(sampled), traffics, any(each.learns for each in contenders))
     notes += [
         f"{name} could learn from {share:.0%} of the trials, so live it may earn more."
         for name, share in held_back.items()
     ]
-    return Evaluation(logged, trials, clicks, _with_best(policies, held_back.keys()), notes)
+    policies = _with_best(policies, held_back.keys())
+    return Evaluation(unit.goal, logged.times(unit.size), ctr, trials, clicks, policies, notes)
+
+
+def _shared_goal(log: pl.DataFrame, settings: Settings) -> Goal:
+    goal, *others = sorted({settings.experiment(name).goal for name in log["experiment"].unique()})
+    if others:
+        raise BanditError("the log's experiments have different goals: pass --experiment or --goal")
+    return goal
 
 
 class _Experiment:
@@ -88,7 +110,7 @@ class _Experiment:
     ) -> Weighing:
         if not contender.learns:
             return weigh(fixed_choices(self.traffic, contender), self.traffic, self._rewards)
-        own = contender.settings(settings, self.traffic.experiment)
+        own = contender.settings(settings, self.traffic.experiment, self.traffic.unit.goal)
         walk = Walk(self.traffic, own, options, replay)
         outcome = weigh(walk.choices(), self.traffic, self._rewards)
         return replace(outcome, learned_from=walk.learned_from)
@@ -114,7 +136,8 @@ def _judge(
     trials = sum(len(experiment.traffic) for experiment in experiments)
     never_shown = sum(outcome.never_shown for outcome in outcomes) / trials
     example = max(outcomes, key=lambda outcome: outcome.never_shown).example
-    reasons = verdicts.doubts(sample, logged.value, never_shown, example)
+    unit = experiments[0].traffic.unit
+    reasons = verdicts.doubts(sample, logged.value, never_shown, example, unit.goal)
     if contender.policy != "random":
         doubts = (verdicts.doubts_of_positions(each.traffic) for each in experiments)
         reasons += next(filter(None, doubts), [])
@@ -124,10 +147,10 @@ def _judge(
     if contender.learns:
         reasons += verdicts.doubts_of_learning(learned_from / trials, verdict)
     return Judgement(
-        ips=sample.ips(),
-        snips=sample.snips(),
-        dr=dr,
-        replay=samples[-1].snips() if replays else None,
+        ips=sample.ips().times(unit.size),
+        snips=sample.snips().times(unit.size),
+        dr=dr.times(unit.size),
+        replay=samples[-1].snips().times(unit.size) if replays else None,
         effective_sample_size=sample.effective_size,
         reliable=not reasons,
         verdict=verdicts.CANNOT_TELL if reasons else verdict,
@@ -179,6 +202,9 @@ def _notes(log: pl.DataFrame, sampled: int, traffics: list[Traffic], learns: boo
         "The log has no ts, so policies learned in the file's order.": learns and "ts" not in log,
         "Rows without a position were taken to be in display order.": (
             lacks_positions and any(traffic.slots > 1 for traffic in traffics)
+        ),
+        "A log has no times of conversions, so policies learned of each with its click.": (
+            learns and traffics[0].unit.goal != "clicks"
         ),
         "Some positions are never filled, so policies filled the others in order.": skips_positions,
         "The caller's order or relevance varies, and a log has it only for the arms shown. So "

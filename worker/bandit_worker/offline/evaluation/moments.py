@@ -18,7 +18,7 @@ class Figure(IntEnum):
     """What an impression adds up."""
 
     TRIALS = 0
-    CLICKS = 1  # each times its weight
+    REWARD = 1  # each times its weight
     WEIGHT = 2
     DOUBLY_ROBUST = 3
 

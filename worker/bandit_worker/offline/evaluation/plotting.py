@@ -1,4 +1,4 @@
-"""Each policy's intervals, drawn against the log's own click rate."""
+"""Each policy's intervals, drawn against the log's own rate."""
 
 from pathlib import Path
 
@@ -16,7 +16,9 @@ def draw(evaluation: Evaluation, path: Path) -> None:
     figure = Figure(figsize=(8, 1.3 + 0.7 * len(policies)), layout="constrained")
     axes = figure.subplots()
     axes.axvspan(logged.low, logged.high, color="0.9")
-    legend = {"the log's own CTR": axes.axvline(logged.value, color="0.4", linewidth=1)}
+    legend = {
+        f"the log's own {evaluation.rate}": axes.axvline(logged.value, color="0.4", linewidth=1)
+    }
     for row, judgement in enumerate(policies.values()):
         estimates = judgement.estimates()
         opacity = 1 if judgement.reliable else _DOUBTFUL_OPACITY
@@ -33,8 +35,9 @@ def draw(evaluation: Evaluation, path: Path) -> None:
     # An interval that says nothing would squeeze all the others into a corner.
     highs = [each.dr.high for each in policies.values() if each.reliable]
     axes.set_xlim(0, min(axes.get_xlim()[1], 2 * max([logged.high, *highs])))
-    axes.xaxis.set_major_formatter(PercentFormatter(1))
-    axes.set_xlabel("click-through rate, with 95% intervals")
+    if evaluation.goal == "clicks":
+        axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.set_xlabel(f"{evaluation.rate}, with 95% intervals")
     axes.spines[["top", "right"]].set_visible(False)
     figure.legend(legend.values(), legend, loc="outside upper right", ncols=5, frameon=False)
     figure.savefig(path, dpi=120)

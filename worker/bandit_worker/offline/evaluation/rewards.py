@@ -20,7 +20,9 @@ class RewardModel:
         _, slots, arms = shape = (_FOLDS, traffic.slots, len(traffic.arm.names))
         self._fold_and_slot = flat_index(self._fold, traffic.slot, (_FOLDS, slots))
         cell = flat_index(self._fold_and_slot, traffic.arm.codes, (_FOLDS * slots, arms))
-        shown, clicked = _sums(shape, cell), _sums(shape, cell.compress(traffic.click))
+        self._earning = np.flatnonzero(traffic.reward)
+        self._earned = traffic.reward[self._earning].astype(float)
+        shown, clicked = _sums(shape, cell), _sums(shape, cell[self._earning], self._earned)
         self.ever_shown = shown.any(axis=0)  # slots x arms
         self._slot_rate, arm_lift = _fit(_other_folds(shown), _other_folds(clicked))
 
@@ -30,10 +32,12 @@ class RewardModel:
         self._lift = self._segment_lifts(arm_lift) if self._by_segment else arm_lift[None]
 
         best_lift = self._lift.mean(axis=1).max()
-        self.best_rates: Floats = np.minimum(self._slot_rate.mean(axis=0) * best_lift, 1)  # by slot
+        self.best_rates: Floats = np.minimum(
+            self._slot_rate.mean(axis=0) * best_lift, traffic.unit.ceiling
+        )  # by slot
 
     def predicted(self, rows: Rows) -> Floats:
-        """The click rate of what was shown."""
+        """The reward of what was shown."""
         traffic, model = self._traffic, self._fold[rows]
         if self._by_segment:
             model = flat_index(traffic.segment.codes[rows], model, self._lift.shape[:2])
@@ -42,7 +46,7 @@ class RewardModel:
         return lift * self._slot_rate.take(self._fold_and_slot[rows])
 
     def expected(self, rows: Rows, chances: Floats) -> Floats:
-        """The click rate of a policy with these chances, slots x arms."""
+        """The reward of a policy with these chances, slots x arms."""
         lift, cell = self._lift, self._fold_and_slot[rows]
         if self._by_segment:
             segment = self._traffic.segment.codes[rows]
@@ -56,12 +60,13 @@ class RewardModel:
         traffic = self._traffic
         shape = (len(traffic.segment.names), len(traffic.arm.names))
         cell = flat_index(traffic.segment.codes, traffic.arm.codes, shape)
-        clicked = np.flatnonzero(traffic.click)
         lifts = []
         for fold, (slot_rate, lift) in enumerate(zip(self._slot_rate, arm_lift, strict=True)):
             is_other = np.arange(_FOLDS) != fold
             expected = _sums(shape, cell, np.outer(is_other, slot_rate).take(self._fold_and_slot))
-            clicks = _sums(shape, cell[clicked[self._fold[clicked] != fold]])
+            clicks = _sums(
+                shape, cell[self._earning], self._earned * (self._fold[self._earning] != fold)
+            )
             lifts.append(lift * _shrunk(clicks, expected * lift))
         return np.stack(lifts, axis=1)
 

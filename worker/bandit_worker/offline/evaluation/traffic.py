@@ -21,10 +21,11 @@ from bandit_worker.arrays import (
 from bandit_worker.errors import BanditError
 from bandit_worker.files.labels import labels_of
 from bandit_worker.logs.positions import positions_of
+from bandit_worker.offline.evaluation.units import CLICKS, RewardUnit
 
 MOST_PLACEMENTS = 10_000_000  # slots x arms, for each of which a policy states a chance
 
-_KEPT_AS_READ = ("context", "ts", "user", "candidate_rank", "relevance")
+_KEPT_AS_READ = ("context", "ts", "user", "candidate_rank", "relevance", "conversions", "value")
 _ROUNDING = 0.05  # how far a propensity such as 0.33 may be from the one that it stands for
 
 
@@ -42,6 +43,8 @@ class Traffic:
     positions: Ints  # those in the log, ascending; a policy fills them with its choices in order
     slot: Ints  # into `positions`
     click: Mask
+    reward: Floats | Mask
+    unit: RewardUnit
     propensity: Floats
     impression: Ints  # into `impressions`; a row without an id is an impression of its own
     impressions: LoggedImpressions
@@ -51,6 +54,8 @@ class Traffic:
     user: pl.Series | None
     candidate_rank: pl.Series | None
     relevance: pl.Series | None
+    conversions: pl.Series | None
+    value: pl.Series | None
 
     def __len__(self) -> int:
         return len(self.click)
@@ -76,12 +81,17 @@ class Traffic:
         return bool(np.isclose(lowest, highest, 1e-3) and highest * logged_arms <= 1 + _ROUNDING)
 
 
-def traffic_of(log: pl.DataFrame, candidates: Sequence[str], mentioned: Sequence[str]) -> Traffic:
+def traffic_of(
+    log: pl.DataFrame,
+    candidates: Sequence[str],
+    mentioned: Sequence[str],
+    unit: RewardUnit = CLICKS,
+) -> Traffic:
     """`log` holds one experiment. Without `candidates`, they are the arms in it."""
     arm = labels_of(log["arm"])
     impression, impressions = _impressions(log)
     if _has_repeats(flat_index(impression, arm.codes, (len(impressions), len(arm.names)))):
-        return traffic_of(_each_trial_once(log, impression), candidates, mentioned)
+        return traffic_of(_each_trial_once(log, impression), candidates, mentioned, unit)
 
     names = list(dict.fromkeys([*arm.names, *candidates, *mentioned]))
     code_of = {name: code for code, name in enumerate(names)}
@@ -99,6 +109,8 @@ def traffic_of(log: pl.DataFrame, candidates: Sequence[str], mentioned: Sequence
         positions=positions,
         slot=slot,
         click=log["click"].to_numpy(),
+        reward=unit.rewards(log),
+        unit=unit,
         propensity=log["propensity"].to_numpy(),
         impression=impression,
         impressions=impressions,
@@ -131,10 +143,10 @@ def _has_repeats(keys: Ints) -> bool:
 
 
 def _each_trial_once(log: pl.DataFrame, impression: Ints) -> pl.DataFrame:
-    """A trial's first row, clicked if any of its rows is."""
+    """A trial's first row, with the most that any of its rows has earned."""
     numbered = log.with_columns(impression=impression)
     return (
-        numbered.with_columns(pl.col("click").any().over("impression", "arm"))
+        numbered.with_columns(pl.col("^(click|conversions|value)$").max().over("impression", "arm"))
         .unique(["impression", "arm"], keep="first", maintain_order=True)
         .drop("impression")
     )

@@ -5,6 +5,7 @@ import numpy as np
 from bandit_worker.offline.evaluation.estimators import Estimate, WeightedLog
 from bandit_worker.offline.evaluation.moments import Figure
 from bandit_worker.offline.evaluation.traffic import Traffic
+from bandit_worker.settings.experiment import Goal
 
 CANNOT_TELL = "cannot tell"
 BETTER = "better than the log"
@@ -18,7 +19,9 @@ _STANDARD_ERRORS = 3
 _NEARLY_ALL = 0.9
 
 
-def doubts(sample: WeightedLog, logged_rate: float, never_shown: float, example: str) -> list[str]:
+def doubts(
+    sample: WeightedLog, logged_rate: float, never_shown: float, example: str, goal: Goal
+) -> list[str]:
     """The reasons not to trust a sample. `never_shown` is a share of the policy's choices."""
     reasons = []
     mean_weight, error = sample.mean_weight
@@ -42,7 +45,7 @@ def doubts(sample: WeightedLog, logged_rate: float, never_shown: float, example:
     size = sample.effective_size
     impressions = sample.moments.effective_count(Figure.WEIGHT)
     # A policy that earns no clicks is known to be bad once the log's rate would have earned some.
-    earned = min(sample.moments.effective_count(Figure.CLICKS), size * sample.ips().value)
+    earned = min(sample.moments.effective_count(Figure.REWARD), size * sample.ips().value)
     clicks = max(earned, size * logged_rate)
     too_small = f"the effective sample of {size:,.0f} trials is too small: it is worth"
     if impressions < _FEWEST_IMPRESSIONS:
@@ -50,7 +53,8 @@ def doubts(sample: WeightedLog, logged_rate: float, never_shown: float, example:
             f"{too_small} {int(impressions)} of the {_FEWEST_IMPRESSIONS} impressions needed"
         )
     elif clicks < _FEWEST_CLICKS:
-        reasons.append(f"{too_small} {int(clicks)} of the {_FEWEST_CLICKS} clicks needed")
+        needed = "clicks" if goal == "clicks" else "conversions of equal size"
+        reasons.append(f"{too_small} {int(clicks)} of the {_FEWEST_CLICKS} {needed} needed")
     return reasons
 
 

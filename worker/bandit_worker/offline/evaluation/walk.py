@@ -11,7 +11,7 @@ import polars as pl
 from bandit_worker.arrays import Floats, Hashes, Ints, Labels, Rows, groups
 from bandit_worker.errors import BanditError
 from bandit_worker.events.context import category
-from bandit_worker.events.evidence import Evidence, Trials, viewers
+from bandit_worker.events.evidence import Converted, Evidence, Trials, viewers
 from bandit_worker.files.labels import labels_of
 from bandit_worker.learner import Learner
 from bandit_worker.offline.evaluation.advice import codes_of_advice, usual_offer
@@ -145,8 +145,9 @@ class Walk:
         )
         clicked = shown[traffic.click[rows]]
         no_delays = np.zeros(len(clicked), np.int64)
+        converted = _converted(traffic, rows, shown)
         self._learner.absorb(
-            Evidence(shown, clicked, no_delays, int(shown.ts_us.max()), settled=True)
+            Evidence(shown, clicked, no_delays, int(shown.ts_us.max()), True, converted=converted)
         )
         self._server.ranker.apply(messages := self._learner.publish())
         self._features = _telling_features(messages[0])
@@ -175,6 +176,15 @@ class _Server:
             relevance=self._relevance,
         )
         return chances
+
+
+def _converted(traffic: Traffic, rows: Ints, shown: Trials) -> Converted | None:
+    if traffic.conversions is None or traffic.value is None:
+        return None
+    count, value = (
+        own.gather(rows).fill_null(0).to_numpy() for own in (traffic.conversions, traffic.value)
+    )
+    return Converted.at_once(shown, count, value)
 
 
 def _telling_features(message: bytes) -> set[str] | None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bandit_worker.arrays import Floats, flat_index
+from bandit_worker.arrays import Floats, Mask, flat_index
 from bandit_worker.offline.evaluation.estimators import WeightedLog
 from bandit_worker.offline.evaluation.moments import Figure, Moments
 from bandit_worker.offline.evaluation.rewards import RewardModel
@@ -26,29 +26,35 @@ class Weighing:
 def weigh(choices: Iterable[Choice], traffic: Traffic, rewards: RewardModel) -> Weighing:
     figures = np.zeros((len(Figure), len(traffic.impressions)))
     figures[Figure.TRIALS] = traffic.impressions.trials
-    squared_weights = unobserved_clicks = 0.0
+    squared_weights = unobserved_reward = 0.0
     chosen: Floats = np.zeros(rewards.ever_shown.shape)
     for rows, chances in choices:
-        slot, click = traffic.slot[rows], traffic.click[rows]
+        slot, reward = traffic.slot[rows], traffic.reward[rows]
         impression = traffic.impression[rows].astype(np.intp)  # once, or each `add.at` would
         weight = chances.take(flat_index(slot, traffic.arm.codes[rows], chances.shape))
         weight /= np.maximum(traffic.propensity[rows], _SMALLEST_PROPENSITY)
-        doubly_robust = rewards.expected(rows, chances) + weight * (click - rewards.predicted(rows))
-        np.add.at(figures[Figure.CLICKS], impression.compress(click), weight.compress(click))
+        doubly_robust = rewards.expected(rows, chances) + weight * (
+            reward - rewards.predicted(rows)
+        )
+        earning = np.flatnonzero(reward)
+        np.add.at(figures[Figure.REWARD], impression[earning], weight[earning] * reward[earning])
         np.add.at(figures[Figure.WEIGHT], impression, weight)
         np.add.at(figures[Figure.DOUBLY_ROBUST], impression, doubly_robust)
         squared_weights += float(np.square(weight).sum())
-        unobserved_clicks += float(np.sum((1 - weight) * rewards.best_rates.take(slot)))
+        unobserved_reward += float(np.sum((1 - weight) * rewards.best_rates.take(slot)))
         chosen += np.bincount(slot, minlength=len(chances))[:, None] * chances
-    sample = WeightedLog(Moments.of(figures), squared_weights, unobserved_clicks)
+    sample = WeightedLog(
+        Moments.of(figures), squared_weights, unobserved_reward, traffic.unit.ceiling
+    )
     return Weighing(sample, *_never_shown(chosen, traffic, rewards))
 
 
-def plain_counts(traffic: Traffic) -> Moments:
-    """The log as it was served: its trials and its clicks."""
+def plain_counts(traffic: Traffic, reward: Floats | Mask) -> Moments:
+    """The log as it was served: its trials, and what they earned."""
     figures = np.zeros((2, len(traffic.impressions)))
     figures[Figure.TRIALS] = traffic.impressions.trials
-    np.add.at(figures[Figure.CLICKS], traffic.impression.compress(traffic.click), 1.0)
+    earning = np.flatnonzero(reward)
+    np.add.at(figures[Figure.REWARD], traffic.impression[earning], reward[earning].astype(float))
     return Moments.of(figures)
 
 

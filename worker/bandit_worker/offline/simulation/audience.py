@@ -1,4 +1,4 @@
-"""Viewers with known tastes, who come, see a list and sometimes click."""
+"""Viewers with known tastes, who come, see a list, and sometimes click and order."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -29,6 +29,12 @@ class Visits(NamedTuple):
     relevance: Floats | None  # what the recommender knows of it
 
 
+class Orders(NamedTuple):
+    click: Ints  # into a reaction's clicks
+    delay_s: Floats  # after the click
+    value: Floats
+
+
 @dataclass(frozen=True)
 class Reaction:
     """What some viewers made of their lists."""
@@ -37,7 +43,8 @@ class Reaction:
     slot: Ints
     delay_s: Floats
     expected_clicks: float
-    best_clicks: float  # expected, had each viewer been shown the best list for them
+    regret: float  # in the goal's unit, against showing each viewer the best list for them
+    orders: Orders
     on_offer: list[str]
     rates: Floats  # kinds of viewer x those arms, in a slot that is always seen
 
@@ -69,6 +76,14 @@ class Audience:
         if scenario.halves_in:
             speeds = self._world.lognormal(0, _AGEING_SPREAD, len(self._names))
             self._half_life_s = scenario.halves_in.total_seconds() * speeds
+        self._conversion_rates, self._prices = np.ones((2, len(self._names)))
+        if scenario.conversion_rate:
+            factors = self._world.lognormal(0, scenario.conversion_spread, len(self._names))
+            self._conversion_rates = np.minimum(scenario.conversion_rate * factors, 1)
+        if scenario.price:
+            self._prices *= scenario.price * self._world.lognormal(
+                0, scenario.price_spread, len(self._names)
+            )
 
     def move_to(self, elapsed_s: float) -> None:
         scenario = self._scenario
@@ -115,14 +130,28 @@ class Audience:
         if visits.taste is not None:
             rates, row = np.minimum(rates[row] * visits.taste, 1), np.arange(len(row))
         chance = rates[row[:, None], columns] * seen
-        best = np.sort(rates)[:, -len(seen) :] @ np.sort(seen)
+        worth = (self._conversion_rates * self._prices)[self._on_offer]
+        best = np.sort(rates * worth)[:, -len(seen) :] @ np.sort(seen)
         viewer, slot = np.nonzero(self._luck.random(chance.shape) < chance)
         delay_s = self._scenario.click_delay.total_seconds() * self._luck.lognormal(
             0, _DELAY_SPREAD, chance.shape
         )
-        expected, possible = float(chance.sum()), float(best[row].sum())
+        regret = float(best[row].sum() - (chance * worth[columns]).sum())
+        orders = self._order(first + columns[viewer, slot])
         names = self._names[self._on_offer]
-        return Reaction(viewer, slot, delay_s[viewer, slot], expected, possible, names, usual)
+        return Reaction(
+            viewer, slot, delay_s[viewer, slot], float(chance.sum()), regret, orders, names, usual
+        )
+
+    def _order(self, clicked: Ints) -> Orders:
+        scenario, luck = self._scenario, self._luck
+        click = clicked[:0]
+        if scenario.conversion_rate:
+            click = np.flatnonzero(luck.random(len(clicked)) < self._conversion_rates[clicked])
+        delay_s = scenario.conversion_delay.total_seconds() * luck.lognormal(0, 1, len(click))
+        spread = scenario.amount_spread if scenario.price else 0
+        amounts = luck.lognormal(-(spread**2) / 2, spread, len(click))
+        return Orders(click, delay_s, self._prices[clicked[click]] * amounts)
 
     def _draw_rates(self) -> Floats:
         scenario, rng, arms = self._scenario, self._world, self._scenario.arms_ever

@@ -29,7 +29,7 @@ class Interval:
 
 @dataclass(frozen=True)
 class Performance:
-    regret: Interval  # expected clicks lost, against knowing every rate
+    regret: Interval  # in the goal's unit, against knowing every rate
     behind_leader: Interval  # seed by seed, which takes out the luck of the world
     ctr: float  # expected clicks a trial
 
@@ -62,7 +62,7 @@ def compare(
         lost, clicks = np.zeros((len(seeds), scenario.refreshes)), 0.0
         for run, seed in enumerate(seeds):
             for refresh, reaction in enumerate(play(scenario, make(seed), seed)):
-                lost[run, refresh] = reaction.best_clicks - reaction.expected_clicks
+                lost[run, refresh] = reaction.regret
                 clicks += reaction.expected_clicks
                 advance(1)
         regret[name] = lost.cumsum(axis=1)

@@ -24,7 +24,9 @@ Event = dict[str, Any]
 class Agent(Protocol):
     def rank(self, candidates: list[str], k: int, viewer: Viewer) -> list[str]: ...
 
-    def learn(self, impressions: list[Event], clicks: list[Event]) -> None: ...
+    def learn(
+        self, impressions: list[Event], clicks: list[Event], conversions: list[Event]
+    ) -> None: ...
 
 
 class Bandit:
@@ -40,9 +42,13 @@ class Bandit:
     def rank(self, candidates: list[str], k: int, viewer: Viewer) -> list[str]:
         return self.ranker.rank(EXPERIMENT, candidates, k, **viewer._asdict()).arms
 
-    def learn(self, impressions: list[Event], clicks: list[Event]) -> None:
+    def learn(
+        self, impressions: list[Event], clicks: list[Event], conversions: list[Event]
+    ) -> None:
         encode = msgspec.json.encode
-        self.learner.observe(map(encode, impressions), map(encode, clicks))
+        self.learner.observe(
+            *(map(encode, events) for events in (impressions, clicks, conversions))
+        )
         self.ranker.apply(self.learner.publish())
 
 
@@ -52,7 +58,9 @@ class OwnOrder:
     def rank(self, candidates: list[str], k: int, viewer: Viewer) -> list[str]:
         return candidates[:k]
 
-    def learn(self, impressions: list[Event], clicks: list[Event]) -> None:
+    def learn(
+        self, impressions: list[Event], clicks: list[Event], conversions: list[Event]
+    ) -> None:
         pass
 
 
@@ -61,7 +69,7 @@ def play(scenario: Scenario, agent: Agent, seed: int) -> Iterator[Reaction]:
     audience, slots = Audience(scenario, seed), len(scenario.slots)
     request_s = scenario.duration.total_seconds() / scenario.requests
     ends = refresh_ends(scenario)
-    due: defaultdict[int, list[Event]] = defaultdict(list)
+    clicks, conversions = _Due(ends, request_s), _Due(ends, request_s)
     for refresh, (first, end) in enumerate(zip([0, *ends[:-1]], ends, strict=True)):
         audience.move_to(first * request_s)
         visits = audience.arrive(end - first)
@@ -71,18 +79,34 @@ def play(scenario: Scenario, agent: Agent, seed: int) -> Iterator[Reaction]:
             for request, (candidates, viewer) in enumerate(audience.requests(visits), first)
         ]
         reaction = audience.react(visits, [impression["arms"] for impression in impressions])
-        for row, slot, delay_s in zip(
-            reaction.viewer, reaction.slot, reaction.delay_s, strict=True
-        ):
-            shown = impressions[row]
-            click = {
-                "impression_id": shown["impression_id"],
-                "arm": shown["arms"][slot],
-                "ts": shown["ts"] + float(delay_s),
-            }
-            due[bisect_right(ends, first + row + delay_s / request_s)].append(click)
-        agent.learn(impressions, sorted(due.pop(refresh, []), key=lambda click: click["ts"]))
+        clicked = [
+            {"impression_id": first + row, "arm": impressions[row]["arms"][slot]}
+            for row, slot in zip(reaction.viewer.tolist(), reaction.slot.tolist(), strict=True)
+        ]
+        for trial, delay_s in zip(clicked, reaction.delay_s.tolist(), strict=True):
+            clicks.add(trial, delay_s)
+        for click, delay_s, value in zip(*(own.tolist() for own in reaction.orders), strict=True):
+            order = clicked[click] | {"conversion_id": f"{refresh}-{click}", "value": value}
+            conversions.add(order, float(reaction.delay_s[click]) + delay_s)
+        agent.learn(impressions, clicks.take(refresh), conversions.take(refresh))
         yield reaction
+
+
+class _Due:
+    """Events by the refresh before which they arrive."""
+
+    def __init__(self, ends: list[int], request_s: float) -> None:
+        self._ends, self._request_s = ends, request_s
+        self._events: defaultdict[int, list[Event]] = defaultdict(list)
+
+    def add(self, event: Event, delay_s: float) -> None:
+        """The delay runs from its impression, whose id is the request's number."""
+        request = event["impression_id"]
+        refresh = bisect_right(self._ends, request + delay_s / self._request_s)
+        self._events[refresh].append(event | {"ts": _START_S + request * self._request_s + delay_s})
+
+    def take(self, refresh: int) -> list[Event]:
+        return sorted(self._events.pop(refresh, []), key=lambda event: event["ts"])
 
 
 def _impression(arms: list[str], candidates: list[str], viewer: Viewer) -> Event:

@@ -19,7 +19,7 @@ def draw(comparison: Comparison, title: str, path: Path) -> None:
         axes.plot(requests, mean, color=color, label=name)
         axes.fill_between(requests, mean - half, mean + half, color=color, alpha=0.15, linewidth=0)
     axes.set_title(title, loc="left", parse_math=False)
-    axes.set(xlabel="requests", ylabel="clicks lost to not knowing the rates")
+    axes.set(xlabel="requests", ylabel=f"{comparison.scenario.goal} lost to not knowing the rates")
     axes.set_xlim(0, requests[-1])
     axes.set_ylim(bottom=0)
     for axis in (axes.xaxis, axes.yaxis):

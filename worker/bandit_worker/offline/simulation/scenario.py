@@ -8,12 +8,17 @@ from typing import Annotated, Any, Self
 from pydantic import Field, ValidationError, model_validator
 
 from bandit_worker.errors import BanditError
-from bandit_worker.settings.base import Duration, PositiveDuration, Section, Share
+from bandit_worker.settings.base import Duration, Positive, PositiveDuration, Section, Share
+from bandit_worker.settings.experiment import Goal
 from bandit_worker.settings.loading import first_fault, read_toml
 
 _MOST_RATES = 10_000_000  # arms that ever live x segments x interests
 _MOST_REFRESHES = 100_000
 _MOST_TRIALS_A_REFRESH = 1_000_000
+_NEEDS = {
+    **dict.fromkeys(["conversion_spread", "conversion_delay", "price"], "conversion_rate"),
+    **dict.fromkeys(["price_spread", "amount_spread"], "price"),
+}
 
 Spread = Annotated[float, Field(ge=0, le=5)]  # the standard deviation of a logarithm
 
@@ -38,9 +43,19 @@ class Scenario(Section):
     personal_spread: Spread = 0  # of each viewer's own taste for each arm
     recommender_knows: Share | None = None  # of the variance of that. It orders the candidates
     gives_relevance: bool = False  # and passes its scores
+    conversion_rate: Share = 0  # of the median arm's clicks
+    conversion_spread: Spread = 0.4
+    conversion_delay: Duration = timedelta(hours=3)  # the median
+    price: Positive | None = None  # the median arm's mean order. Without one, all are worth 1
+    price_spread: Spread = 0.4
+    amount_spread: Spread = 1.0  # between the orders of one arm
     requests: int = Field(default=40_000, ge=1, le=100_000_000)
     duration: PositiveDuration = Field(default=timedelta(hours=2), le=timedelta(days=3650))
     refreshes: int = Field(default=200, ge=1, le=_MOST_REFRESHES)
+
+    @property
+    def goal(self) -> Goal:
+        return "value" if self.price else "conversions" if self.conversion_rate else "clicks"
 
     @property
     def arms_ever(self) -> int:
@@ -62,6 +77,9 @@ class Scenario(Section):
         for kind in ("segment", "interest"):
             if f"{kind}_spread" in self.model_fields_set and getattr(self, f"{kind}s") == 1:
                 raise ValueError(f"{kind}_spread needs {kind}s of 2 or more")
+        for key, needed in _NEEDS.items():
+            if key in self.model_fields_set and not getattr(self, needed):
+                raise ValueError(f"{key} needs a {needed} above 0")
         if len(self.slots) > self.arms:
             raise ValueError(f"{self.arms} arms cannot fill {len(self.slots)} slots")
         if self.requests < self.refreshes:
@@ -110,6 +128,14 @@ BUILT_IN: dict[str, dict[str, Any]] = {
         "personal_spread": 0.7,
         "recommender_knows": 0.7,
         "gives_relevance": True,
+    },
+    "shop": {
+        "click_rate": 0.1,
+        "slots": _CAROUSEL,
+        "conversion_rate": 0.08,
+        "price": 40,
+        "price_spread": 0.7,
+        "duration": "4d",
     },
 }
 
