@@ -24,7 +24,7 @@ groups:
         expr: time() - bandit:ranking_published:timestamp_seconds
 
   - name: bandit-worker-alerts
-    interval: 1m # two of them read a whole day
+    interval: 1m # some of them read whole days
     rules:
       - alert: BanditWorkerDown
         expr: |
@@ -72,6 +72,20 @@ groups:
         annotations:
           summary: Experiment {{ printf "%q" $labels.experiment }} is shown, but earns no clicks.
           runbook: docs/monitoring.md#banditclicksstopped
+
+      # Against the past week, since conversions are few and follow the day's rhythm.
+      - alert: BanditConversionsStopped
+        expr: |
+          sum by (experiment) (increase(bandit_conversions_total[6h])) == 0
+          and
+              sum by (experiment) (increase(bandit_clicks_total[6h]))
+            * sum by (experiment) (increase(bandit_conversions_total[7d]))
+            / sum by (experiment) (increase(bandit_clicks_total[7d])) >= 20
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: Experiment {{ printf "%q" $labels.experiment }} is clicked, but earns no conversions.
+          runbook: docs/monitoring.md#banditconversionsstopped
 
       # Against the past day, because a click topic may always hold clicks on other things.
       - alert: BanditMatchRateFell

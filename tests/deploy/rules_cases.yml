@@ -168,6 +168,23 @@ tests:
       - { alertname: BanditClicksStopped, eval_time: 24h50m, exp_alerts: *stopped }
       - { alertname: BanditClicksStopped, eval_time: 25h15m, exp_alerts: *stopped }
 
+  - name: conversions stop in one experiment, and are only rare in another
+    interval: 5m
+    input_series:
+      - { series: 'bandit_clicks_total{experiment="home"}', values: 0+100x240 }
+      - { series: 'bandit_conversions_total{experiment="home"}', values: 0+5x120 600x120 }
+      - { series: 'bandit_clicks_total{experiment="search"}', values: 0+100x240 }
+      - { series: 'bandit_conversions_total{experiment="search"}', values: 0+1x9 9x231 }
+    alert_rule_test:
+      - { alertname: BanditConversionsStopped, eval_time: 15h, exp_alerts: [] }
+      - alertname: BanditConversionsStopped
+        eval_time: 17h
+        exp_alerts:
+          - exp_labels: { severity: warning, experiment: home }
+            exp_annotations:
+              summary: Experiment "home" is clicked, but earns no conversions.
+              runbook: docs/monitoring.md#banditconversionsstopped
+
   - name: clicks never begin
     interval: 1m
     input_series:

@@ -22,7 +22,7 @@ from scripts.local_services.system import CLONE
 from tests.deploy.observability import RULES, VARIABLE, panel_queries, rule_selectors
 from tests.support.deployment import ROLES, eventually
 from tests.support.services import free_ports, program
-from tests.support.traffic import click, impression
+from tests.support.traffic import click, conversion, impression
 
 SERVICES = yaml.safe_load((CLONE / "docker-compose.yml").read_text())["services"]
 
@@ -76,6 +76,11 @@ def worker_launch(deployment, port):
     assert addresses.keys() <= settings.keys()
     # Other tests share the broker.
     names = {f"BANDIT_KAFKA__{role.upper()}": deployment.topic(role) for role in (*ROLES, "group")}
+    deployment.with_conversions()
+    names |= {
+        "BANDIT_KAFKA__CONVERSIONS": deployment.topic("conversions"),
+        "BANDIT_DEFAULTS__GOAL": "value",
+    }
     name, *arguments = service["command"]
     return [Path(sys.executable).with_name(name), *arguments], settings | addresses | names
 
@@ -108,7 +113,7 @@ def prometheus(deployment, tmp_path):
 
 def send_traffic(deployment, second):
     """Ranked and held-out viewers in every experiment, a stray click and a dead letter."""
-    impressions, clicks = [b"not JSON"], [click("stray", ts=second)]
+    impressions, clicks, conversions = [b"not JSON"], [click("stray", ts=second)], []
     for experiment in EXPERIMENTS:
         for user in range(12):
             id_, policy = f"{second}-{experiment}-{user}", "holdout" if user % 2 else "thompson"
@@ -116,7 +121,8 @@ def send_traffic(deployment, second):
             impressions.append(impression(id_, ARMS, second, **fields))
             if user % 3 == 0:
                 clicks.append(click(id_, ARMS[0], second))
-    deployment.send(impressions, clicks)
+                conversions.append(conversion(id_, second, impression_id=id_, value=9))
+    deployment.send(impressions, clicks, conversions)
 
 
 def test_every_panel_and_rule_gets_data_whatever_the_names(deployment, prometheus):

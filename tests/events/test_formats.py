@@ -328,3 +328,19 @@ def test_a_schema_that_cannot_be_used_is_named(registry, whole):
     assert "XML" in refusal(whole, registry.add("<a/>", "XML") + b"\0")
     registry.has_descriptors = False
     assert "format=serialized" in refusal(whole, registry.protobuf(SHOWN)(EVENT))
+
+
+@pytest.mark.parametrize("number", ["double", "float"])
+def test_amount_is_read_in_every_format_and_refused_unless_it_is_finite(registry, schemas, number):
+    fields = {"conversion_id": "string", "user": "string", "value": number}
+    proto = Protos().file("order.proto", Order=fields)["Order"]
+    orders = [
+        {"conversion_id": "o", "user": "ada", "value": v} for v in (19.99, math.inf, math.nan)
+    ]
+    values = [registry.avro(record("Order", **fields))(order) for order in orders]
+    values += [registry.protobuf(proto)(order) for order in orders]
+    decoded = decode(schemas, values, "conversions", kafka={"conversions": "orders"})
+    assert decoded.events.value.tolist() == [19.99] * 2
+    assert [why.detail for why in decoded.refusals.values()] == [
+        "`value` is not a finite number"
+    ] * 4

@@ -45,6 +45,8 @@ def awkward_log():
             "version": 1_700_000_000_000,
             "candidate_rank": number or None,
             "relevance": 10.0**-number,
+            "conversions": number * (number % 2 == 0),
+            "value": 19.99 * number * (number % 2 == 0),
         }
         for number, arm in enumerate(AWKWARD)
     ]

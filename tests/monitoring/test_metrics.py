@@ -1,16 +1,19 @@
 import re
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 from prometheus_client import generate_latest
 
 from bandit_worker.arrays import Labels
+from bandit_worker.events.evidence import Converted
 from bandit_worker.events.records import Reason
 from bandit_worker.join.changes import Changes, Outcome, Totals
 from bandit_worker.monitoring.health import Health
 from bandit_worker.monitoring.metrics import Metrics, PublisherStatus
 from bandit_worker.settings import Settings
 from scripts.local_services.system import CLONE
+from tests.learning.evidence import trials
 
 MANUAL = (CLONE / "docs/monitoring.md").read_text()
 
@@ -50,3 +53,17 @@ def test_lost_records_start_at_zero_and_add_up():
     value = metrics.registry.get_sample_value
     assert value("bandit_lost_records_total", {"topic": "clicks"}) == 7
     assert value("bandit_lost_records_total", {"topic": "impressions"}) == 0
+
+
+def test_credit_that_moves_away_is_set_against_the_next_ones():
+    metrics, found = Metrics(Settings(), Health()), []
+    for count, value in [(1, 5.0), (-1, -5.0), (3, 7.0)]:
+        converted = replace(
+            Converted.at_once(trials(["a"]), np.ones(1), np.array([value])), count=np.array([count])
+        )
+        metrics.count(replace(one_trial_in("home"), converted=converted), {}, {}, commit_s=0.1)
+        names = ("bandit_conversions_total", "bandit_conversion_value_total")
+        found.append(
+            [metrics.registry.get_sample_value(name, {"experiment": "home"}) for name in names]
+        )
+    assert found == [[1, 5], [1, 5], [3, 7]]

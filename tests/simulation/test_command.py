@@ -91,3 +91,12 @@ def test_arms_swap_rates_when_the_audience_changes():
     before, just_before, after = rates(0), rates(3599), rates(3600)
     assert before == just_before != after
     assert sorted(after) == sorted(before)
+
+
+def test_shop_is_judged_in_value_and_aiming_for_it_beats_aiming_for_clicks(simulate):
+    shop = "arms = 6\nclick_rate = 0.3\nconversion_rate = 0.3\nprice = 40\nprice_spread = 1\n"
+    shop += 'requests = 3000\nrefreshes = 15\nduration = "3d"\n'
+    result = json.loads(simulate(shop, "--seeds", "3", "--json"))
+    regret = {name: own["regret"]["mean"] for name, own in result.items()}
+    assert 0 < regret["thompson"] < 0.7 * regret["thompson:goal=clicks"]
+    assert "regret, in value" in simulate(shop, "--seeds", "1", "--policy", "random")

@@ -63,8 +63,10 @@ class WaitingClicks:
         if updates:
             added = Clicks.concatenate([update.added for update in updates])
             met = np.concatenate([update.met for update in updates])
-            records, first = np.unique(_records(added), return_index=True)  # a rebuild adds copies
-            self._held = _held(added[np.sort(first[~np.isin(records, met)])], step=0)
+            # A rebuild adds copies, which were read under newer settings.
+            records, from_end = np.unique(_records(added)[::-1], return_index=True)
+            last = len(added) - 1 - from_end[~np.isin(records, met)]
+            self._held = _held(added[np.sort(last)], step=0)
 
     def to_try(self, from_us: int, to_us: int, caught_up: CaughtUp) -> tuple[Ints, HeldClicks]:
         """Begins a step: the new clicks, and old ones in a span where new trials may earn them."""
