@@ -36,6 +36,7 @@ from bandit_worker.join.conversions.rows import (
 from bandit_worker.settings.sections import JoinSettings
 
 _HORIZON_STEP_US = 600 * SECOND_US  # so that few commits have anything to delete
+_SOON_US = 3600 * SECOND_US
 _LONGEST_SILENCE_US = 7 * DAY_US
 
 Credits = tuple[RememberedLines, RememberedClicks]
@@ -78,12 +79,10 @@ class Attribution:
         firsts = first_sendings(lines)
         old, new = self._open(known[first_sendings(known)]), self._open(lines[firsts])
         both = RememberedLines.concatenate([old, new])
-        earlier = _with_keys_of(
-            both, memory.clicks, int(both.from_us.min(initial=FAR_AHEAD_US)) - self._clicks_apart_us
-        )
         fresh = clicks.only(
             np.isin(clicks.user, both.user) | np.isin(clicks.impression, both.impression)
         )
+        earlier = self._clicks_that_decide(old, new, fresh)
         before = last_clicks(old, earlier)
         after = last_clicks(new, RememberedClicks.concatenate([earlier, fresh]))
 
@@ -115,6 +114,19 @@ class Attribution:
     @property
     def remembered_from_us(self) -> int:
         return self.memory.horizon_us - self._window_us - self._clicks_apart_us
+
+    def _clicks_that_decide(
+        self, old: RememberedLines, new: RememberedLines, fresh: RememberedClicks
+    ) -> RememberedClicks:
+        """Most orders follow a click on their arm soon, and then no older click can matter."""
+        archive, apart_us = self.memory.clicks, self._clicks_apart_us
+        soon_us = int(new.ts_us.min(initial=FAR_AHEAD_US)) - _SOON_US
+        recent = _with_keys_of(new, archive, soon_us - apart_us)
+        lines, clicks = last_clicks(new[new.arm != 0], recent.concatenate([recent, fresh]))
+        rest = new[~np.isin(new.keys(), lines.keys()[clicks.ts_us >= soon_us])]
+        rest = rest.concatenate([old, rest])
+        from_us = int(rest.from_us.min(initial=FAR_AHEAD_US)) - apart_us
+        return recent.concatenate([recent, _with_keys_of(rest, archive, from_us)])
 
     def _open(self, lines: RememberedLines) -> RememberedLines:
         return lines.only(lines.ts_us >= self.memory.horizon_us)
