@@ -5,7 +5,7 @@ COPY migrations migrations
 COPY worker worker
 RUN python -m venv /opt/bandit-worker \
     && /opt/bandit-worker/bin/pip install --no-cache-dir --constraint constraints.txt \
-        '.[avro,protobuf,msk]'
+        '.[avro,protobuf,msk,serve]'
 
 FROM python:3.12.14-slim-trixie
 RUN useradd --uid 10001 --create-home bandit
@@ -17,5 +17,5 @@ ENV PATH=/opt/bandit-worker/bin:$PATH \
 # A number, because Kubernetes cannot tell from a name that the user is not root.
 USER 10001
 WORKDIR /home/bandit
-EXPOSE 9464
+EXPOSE 9464 9465
 CMD ["bandit-worker", "run"]

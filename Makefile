@@ -36,7 +36,7 @@ test: install
 
 .venv/extras-installed: pyproject.toml constraints.txt | $(BIN)/pip
 	@echo "Installing bandit-worker and every extra into .venv"
-	@$(PIP_INSTALL) --editable '.[avro,protobuf,msk,plots,recommenders,listwise,dev]'
+	@$(PIP_INSTALL) --editable '.[avro,protobuf,msk,serve,plots,recommenders,listwise,dev]'
 	@touch .venv/base-installed $@
 
 $(BIN)/pip:

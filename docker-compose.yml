@@ -1,7 +1,8 @@
-# docker compose up                  Kafka, Postgres, the worker, Prometheus and Grafana
+# docker compose up                  Kafka, Postgres, the worker, serve, Prometheus and Grafana
 # docker compose --profile demo up   the same, with a simulated audience
 #
-# Kafka is on 127.0.0.1:9092, Grafana on :3000, Prometheus on :9090 and /metrics on :9464.
+# Kafka is on 127.0.0.1:9092, Grafana on :3000, Prometheus on :9090, /metrics on :9464 and
+# /rank on :9465.
 # Postgres has no host port: docker compose exec postgres psql --username bandit
 
 services:
@@ -91,6 +92,30 @@ services:
     depends_on:
       postgres: { condition: service_healthy }
       topics: { condition: service_completed_successfully }
+
+  serve:
+    build: .
+    command: [bandit-worker, serve]
+    restart: unless-stopped
+    stop_grace_period: 30s # time to write the events that are queued
+    environment:
+      BANDIT_KAFKA__BOOTSTRAP: kafka:19092
+      BANDIT_SERVE__LISTEN: 0.0.0.0:9465
+      # Only this host can reach the port. Set a token of your own before opening it further.
+      BANDIT_SERVE__TOKEN: ${SERVE_TOKEN:-bandit}
+    ports:
+      - 127.0.0.1:9465:9465
+    healthcheck:
+      test:
+        - CMD
+        - python
+        - -c
+        - from urllib.request import urlopen; urlopen("http://127.0.0.1:9465/readyz")
+      interval: 10s
+      timeout: 5s
+      start_period: 60s
+    depends_on:
+      worker: { condition: service_healthy }
 
   demo:
     profiles: [demo]

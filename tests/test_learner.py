@@ -26,7 +26,7 @@ def test_control_keeps_the_configured_holdout_unless_it_sets_one(given, share):
 
 
 def test_junk_names_lock_out_no_real_experiment_and_the_idlest_retire():
-    learner = Learner(Settings(experiments={"named": {}}))
+    learner = Learner(Settings(experiments={"named": {}}, limits={"experiments": 1000}))
     learner.observe(encoded([impression("first", experiment="named")]))
     assert learner.observe(junk(1200)) == []
     assert learner.observe(encoded([impression("later", ts=60, experiment="new")])) == []

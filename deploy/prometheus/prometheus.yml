@@ -9,3 +9,6 @@ scrape_configs:
   - job_name: bandit-worker
     static_configs:
       - targets: ["worker:9464"]
+  - job_name: bandit-serve
+    static_configs:
+      - targets: ["serve:9465"]

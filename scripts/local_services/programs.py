@@ -17,6 +17,7 @@ DEBIAN_PACKAGES = {
     "jq": "jq",
     "kcat": "kcat",
     "mvn": "maven",
+    "node": "nodejs",
     "openssl": "openssl",
     "pg_dump": "postgresql",
     "pg_restore": "postgresql",

@@ -226,3 +226,20 @@ def test_conversions_can_be_turned_on_and_off_but_not_by_one_worker_alone():
     world.register()
     world.worker().feed(*visit(3))
     assert (world.converted, world.rows(tables.archive)) == ({A: (1, 5)}, [])
+
+
+@pytest.mark.parametrize("listed_for", [None, "guest"])
+@pytest.mark.parametrize("step", [1, -1])
+def test_user_who_logs_in_between_two_clicks_earns_the_same_in_either_order(listed_for, step):
+    first, second = [click(1, ts=10), click(1, ts=20, user="ada")][::step]
+    orders = [order(ts=15), order("by id", 15, user=None, impression_id=1)]
+    world = after([[impression(1, user=listed_for)], [first], orders], [[], [second], []])
+    assert world.converted == {A: (2, 10)}
+
+
+@pytest.mark.parametrize(("first", "second"), [("a", None), (None, "a")])
+def test_final_conversion_is_known_when_it_comes_again_with_or_without_its_arm(first, second):
+    world = after([*visit(1), [order(arm=first)]])
+    let_time_pass(world.worker(), HOUR, 3 * DAY)
+    world.worker().feed(conversions=[order(ts=3 * DAY, arm=second)])
+    assert world.converted == {A: (1, 5)}

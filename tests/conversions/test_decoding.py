@@ -43,6 +43,8 @@ def order(**fields):
         ({"arms": ["a", "b", "a"], "values": [1, 2, 4]}, [("a", 5), ("b", 2)]),
         ({"arms": ["a", None, "b"], "values": [2, 9, None]}, [("a", 2), ("b", 1)]),
         ({"arms": ["a", "b"], "value": 9, "quantities": [1, 5]}, [("a", 4.5), ("b", 4.5)]),
+        ({"arms": ["a"], "value": 9, "quantities": [3]}, [("a", 9)]),
+        ({"arms": ["a", None], "value": 9}, [("a", 9)]),
         ({"values": [2, 3], "quantities": [2, 1]}, [(None, 7)]),
         ({"user": None, "impression_id": 4}, [(None, 1)]),
     ],

@@ -178,3 +178,19 @@ def test_lift_in_value_counts_orders_that_come_days_later_and_survives_a_new_hol
     learner.absorb(Evidence.of_conversions(Converted.concatenate(late)))
     lift = learner.model.summary("home").lift
     assert 0.1 < lift.low < 0.3 < lift.high < 0.5
+
+
+@pytest.mark.parametrize("half_lives", [3, 5, 7, 13, 30])
+def test_orders_that_fade_away_make_no_arm_look_rich(half_lives):
+    later = {"socks": (800, []), "coats": (200, [])}
+    first = served(later | {"socks": (800, [20])})
+    learner = learned(first, served(later, at=half_lives * DAY), half_life="1d", retire_after="99d")
+    assert all(reward is None or reward.amount < 60 for reward in rewards(learner).values())
+    assert shares(learner, later)["socks"] > 0.5
+
+
+def test_best_seller_does_not_hide_the_value_of_rare_orders():
+    prices = np.random.default_rng(0).lognormal(7.5, 0.5, 40)
+    shop = {"socks": (16_000, [2] * 15_000), "tv": (2000, prices)}
+    learner = learned(served(shop, trials_each=40_000))
+    assert rewards(learner)["tv"].amount == pytest.approx(prices.mean(), rel=0.2)

@@ -94,6 +94,20 @@ def test_rebuild_learns_from_before_conversions_were_read_and_after_a_reset(depl
     assert all(0.3 < arm["reward"]["conversion_rate"] < 2 for arm in report)
 
 
+def test_rebuild_leaves_a_conversion_to_the_later_click_of_another_experiment(deployment, command):
+    for visited in (visit(1, experiment="home"), visit(2, ts=20, experiment="search")):
+        deployment.send(*visited)
+    before = deployment.start()
+    eventually(deployment.totals, {("home", "a"): (1, 1), ("search", "a"): (1, 1)})
+    before.stop()
+    deployment.with_conversions().send(conversions=[conversion(1, 60, user="ada", arm="a")])
+    worker = deployment.start()
+    eventually(lambda: worker.metric("bandit_events_total", outcome="conversion_read"))
+    for experiment, expected in [("home", {}), ("search", {("search", "a"): (1, 1)})]:
+        assert command("rebuild", experiment, "--yes").status == 0
+        assert deployment.converted() == expected
+
+
 @pytest.mark.parametrize(
     ("order", "status", "detail"),
     [

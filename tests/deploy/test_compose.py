@@ -72,7 +72,9 @@ def test_kafka_and_postgres_keep_their_data_on_volumes():
 
 
 def test_worker_settings_agree_with_the_services_around_it(monkeypatch):
-    for name, value in SERVICES["worker"]["environment"].items():
+    for name, value in (
+        SERVICES["worker"]["environment"] | SERVICES["serve"]["environment"]
+    ).items():
         monkeypatch.setenv(name, value)
     settings = load_settings()
 
@@ -86,9 +88,10 @@ def test_worker_settings_agree_with_the_services_around_it(monkeypatch):
     assert database.username == account["POSTGRES_USER"]
     assert os.environ["PGPASSWORD"] == account["POSTGRES_PASSWORD"]
 
-    [job] = read_yaml("deploy/prometheus/prometheus.yml")["scrape_configs"]
-    scraped = settings.metrics.listen.replace("0.0.0.0", "worker")
-    assert job["static_configs"] == [{"targets": [scraped]}]
+    jobs = read_yaml("deploy/prometheus/prometheus.yml")["scrape_configs"]
+    listens = {"worker": settings.metrics.listen, "serve": settings.serve.listen}
+    scraped = [[{"targets": [own.replace("0.0.0.0", name)]}] for name, own in listens.items()]
+    assert [job["static_configs"] for job in jobs] == scraped
 
 
 def test_promtool_accepts_the_scrape_configuration():

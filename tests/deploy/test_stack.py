@@ -1,4 +1,4 @@
-"""The compose file's worker and Prometheus, as processes on this host. Only addresses differ."""
+"""The compose file's worker, serve and Prometheus, as local processes. Only addresses differ."""
 
 import json
 import math
@@ -21,6 +21,7 @@ import yaml
 from scripts.local_services.system import CLONE
 from tests.deploy.observability import RULES, VARIABLE, panel_queries, rule_selectors
 from tests.support.deployment import ROLES, eventually
+from tests.support.serve import start_serve
 from tests.support.services import free_ports, program
 from tests.support.traffic import click, conversion, impression
 
@@ -85,23 +86,30 @@ def worker_launch(deployment, port):
     return [Path(sys.executable).with_name(name), *arguments], settings | addresses | names
 
 
-def prometheus_command(folder, port, worker_port):
+def prometheus_command(folder, port, worker_port, serve_port):
     service = SERVICES["prometheus"]
     sources = {mount.split(":")[1]: mount.split(":")[0] for mount in service["volumes"]}
     etc = shutil.copytree(CLONE / sources["/etc/prometheus"], folder / "etc/prometheus")
     config = etc / "prometheus.yml"
-    config.write_text(config.read_text().replace("worker:9464", f"127.0.0.1:{worker_port}"))
+    text = config.read_text().replace("worker:9464", f"127.0.0.1:{worker_port}")
+    config.write_text(text.replace("serve:9465", f"127.0.0.1:{serve_port}"))
     flags = [flag.replace("=/", f"={folder}/") for flag in service["command"]]
     return [program("prometheus"), *flags, f"--web.listen-address=127.0.0.1:{port}"]
 
 
 @pytest.fixture
-def prometheus(deployment, tmp_path):
+def served(deployment):
+    with start_serve(deployment.config) as served:
+        yield served
+
+
+@pytest.fixture
+def prometheus(deployment, served, tmp_path):
     port, worker_port = free_ports(2)
     with ExitStack() as running:
         for command, environment in [
             worker_launch(deployment, worker_port),
-            (prometheus_command(tmp_path, port, worker_port), {}),
+            (prometheus_command(tmp_path, port, worker_port, served.port), {}),
         ]:
             process = subprocess.Popen(command, env=os.environ | environment)
             running.enter_context(process)
@@ -125,11 +133,12 @@ def send_traffic(deployment, second):
     deployment.send(impressions, clicks, conversions)
 
 
-def test_every_panel_and_rule_gets_data_whatever_the_names(deployment, prometheus):
+def test_every_panel_and_rule_gets_data_whatever_the_names(deployment, served, prometheus):
     seconds = count()
 
     def queries_without_data():
         send_traffic(deployment, next(seconds))
+        served.rank(candidates=ARMS)
         # Stops at the first, so that waiting costs one query a turn.
         waiting[:] = dropwhile(prometheus.series, waiting)
         return waiting

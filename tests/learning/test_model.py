@@ -73,12 +73,13 @@ def test_changed_names_each_touched_experiment_once():
     assert model.changed() == ["home"]
 
 
-def test_changed_names_an_idle_experiment_that_time_has_changed():
+def test_idle_experiment_ages_as_others_move_time_on():
     model = model_with()
     model.absorb(counted({"a": (10, 1)}, experiment="mail"))
-    model.changed()
+    model.note_ranking("mail")
+    assert not model.has_aged("mail")
     model.absorb(counted({"a": (10, 5)}, at=DAY))
-    assert model.changed() == ["home", "mail"]
+    assert model.has_aged("mail")
 
 
 def test_replace_and_forget_touch_one_experiment_only():
@@ -86,12 +87,12 @@ def test_replace_and_forget_touch_one_experiment_only():
     for name in ("home", "mail", "app"):
         model.absorb(counted({"old": (10, 1)}, experiment=name))
     rebuilt.absorb(counted({"new": (100, 20)}, at=HOUR))
-    model.changed()
+    model.unsaved.clear()
     model.replace("home", rebuilt)
     model.forget("app")
 
     assert means(model) == means(rebuilt)
-    assert "home" in model.changed()
+    assert model.unsaved == {"home", "app"}
     assert model.experiments() == ["home", "mail"]
 
 

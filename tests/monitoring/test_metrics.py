@@ -9,6 +9,7 @@ from bandit_worker.arrays import Labels
 from bandit_worker.events.evidence import Converted
 from bandit_worker.events.records import Reason
 from bandit_worker.join.changes import Changes, Outcome, Totals
+from bandit_worker.monitoring import seats
 from bandit_worker.monitoring.health import Health
 from bandit_worker.monitoring.metrics import Metrics, PublisherStatus
 from bandit_worker.settings import Settings
@@ -36,14 +37,15 @@ def test_manual_explains_every_outcome_and_reason():
     assert [value for value in (*Outcome, *Reason) if f"`{value}`" not in MANUAL] == []
 
 
-def test_experiments_past_the_limit_push_out_the_longest_idle():
-    metrics = Metrics(Settings(limits={"experiments": 2}), Health())
-    for experiment in ["steady", "old", "steady", "new"]:
+def test_experiments_past_the_limit_share_a_series_until_another_falls_silent(monkeypatch):
+    metrics = Metrics(Settings(metrics={"experiments": 2}), Health())
+    for step, experiment in enumerate(["steady", "old", "new", "steady", "new"]):
+        monkeypatch.setattr(seats, "_IDLE_S", 0 if step == 4 else 300)
         metrics.count(one_trial_in(experiment), {}, {}, commit_s=0.1)
     samples = [sample for family in metrics.registry.collect() for sample in family.samples]
     for name in ("bandit_trials_total", "bandit_clicks_total"):
         counts = {s.labels["experiment"]: s.value for s in samples if s.name == name}
-        assert counts == {"steady": 2, "new": 1}
+        assert counts == {"steady": 2, "": 1, "new": 1}
 
 
 def test_lost_records_start_at_zero_and_add_up():

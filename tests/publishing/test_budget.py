@@ -26,5 +26,5 @@ def test_experiment_that_comes_back_is_published_at_once():
     budget = Budget()
     budget.note("home", 12_000_000, 0, 0)
     assert not budget.allows("home", 1, 1)
-    budget.keep([])
+    budget.forget("home")
     assert budget.allows("home", 1, 1)

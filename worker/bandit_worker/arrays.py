@@ -96,7 +96,7 @@ class Table:
         return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
     def __len__(self) -> int:
-        return len(next(iter(self.columns().values())))
+        return len(getattr(self, next(iter(self.__dataclass_fields__))))
 
     def __getitem__(self, rows: Rows) -> Self:
         return type(self)(*(column[rows] for column in self.columns().values()))

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 SECOND_US = 1_000_000
-DAY_US = 86_400 * SECOND_US
+HOUR_US = 3600 * SECOND_US
+DAY_US = 24 * HOUR_US
 CLOCK_SKEW_US = 300 * SECOND_US  # how far two honest clocks may differ
 
 # Far outside any real time, yet safe to add a duration to.

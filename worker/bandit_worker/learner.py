@@ -1,10 +1,11 @@
 """The worker's join and statistics, in memory."""
 
 from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from bandit_worker.clock import Clock, now_us
-from bandit_worker.controls import Controls
+from bandit_worker.controls import Controls, Standing
 from bandit_worker.errors import BanditError
 from bandit_worker.events.codecs.schemas import Schemas
 from bandit_worker.events.decoder import Decoder
@@ -13,7 +14,12 @@ from bandit_worker.events.records import EndOffsets, Reason, Records, Refusal, R
 from bandit_worker.join.checkpoint import Checkpoint
 from bandit_worker.join.share import Share
 from bandit_worker.learning.model import Model
-from bandit_worker.publishing.encoder import Keys, RankingEncoder, live_experiments, version_after
+from bandit_worker.publishing.encoder import (
+    Keys,
+    RankingEncoder,
+    published_experiments,
+    version_after,
+)
 from bandit_worker.settings import Settings
 from bandit_worker.stream.loop import JoinLoop
 
@@ -41,6 +47,7 @@ class Learner:
         # By offset, the values that the join may yet refuse. A waiting click may prove ambiguous.
         self._values: dict[Role, dict[int, Any]] = {role: {} for role in self._topics}
         self._controls: dict[str, Controls] = {}
+        self.verdicts: dict[str, Standing] = {}  # of the experiments that `winner_at` has finished
         self._keys: Keys = {}
         self._version = 0
 
@@ -75,13 +82,23 @@ class Learner:
         self.model.absorb(evidence)
 
     def control(self, experiment: str, controls: Controls) -> None:
+        """Replaces its controls. A verdict stands, unless they reopen it or name a winner."""
+        if controls.reopened or controls.winner is not None:
+            self.verdicts.pop(experiment, None)
+        elif experiment in self.verdicts:
+            old = self._controls[experiment]
+            controls = replace(controls, winner=old.winner, finished_us=old.finished_us)
         self._controls[experiment] = controls
 
     def publish(self) -> list[bytes]:
         """The values that the worker would write to the ranking topic, for every experiment."""
         self._version = version_after(self._version)
-        old = dict.fromkeys(live_experiments(self.model, self._controls), frozenset[bytes]())
+        old = dict.fromkeys(published_experiments(self.model, self._controls), frozenset[bytes]())
         update = self._encoder.update(self.model, self._controls, old | self._keys, self._version)
+        for name, verdict in update.verdicts.items():
+            before = self._controls.get(name, Controls())
+            self._controls[name] = replace(before, winner=verdict.arm, finished_us=now_us())
+        self.verdicts |= update.verdicts
         self._keys = {name: keys for name, keys in update.keys.items() if keys}
         return [value for _, value in update.messages if value]
 

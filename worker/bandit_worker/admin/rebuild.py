@@ -16,7 +16,7 @@ import sqlalchemy as sa
 
 from bandit_worker.admin.offsets import workers_checkpoint
 from bandit_worker.admin.rereading import Rereading, ShowProgress
-from bandit_worker.arrays import Ints, Mask, run_starts
+from bandit_worker.arrays import Ints, Mask, Part, run_starts
 from bandit_worker.errors import BanditError
 from bandit_worker.events.columns import KeyedSlates
 from bandit_worker.events.evidence import Converted, Evidence
@@ -25,6 +25,7 @@ from bandit_worker.join.blocks import Block, credit_blocks, trial_blocks
 from bandit_worker.join.changes import Changes, Outcome, Totals
 from bandit_worker.join.checkpoint import Checkpoint
 from bandit_worker.join.exchange import ALL_SHARDS
+from bandit_worker.join.hourly import Hourly
 from bandit_worker.join.waiting_clicks import WaitingUpdate
 from bandit_worker.kafka.cluster import Cluster
 from bandit_worker.kafka.registry import open_registry
@@ -83,7 +84,9 @@ class Rebuild:
             with editing_model(self._database, settings) as (connection, model):
                 recount.read_to(self._checkpoint(connection), _unseen)
                 before = counts_of(connection, experiment)
-                replace_counts(connection, experiment, recount.totals(), recount.blocks)
+                replace_counts(
+                    connection, experiment, recount.totals(), recount.hourly(), recount.blocks
+                )
                 # Under other settings, the workers may have let these go.
                 waiting = rereading.share.join.waiting.clicks()
                 update = WaitingUpdate(waiting, met=np.empty(0, np.uint64), replaces_all=False)
@@ -128,6 +131,7 @@ class _Recount:
         self.blocks: list[Block] = []  # of the trials that the workers hold open
         self.converted: list[Converted] = [Converted.empty()]
         self._totals: list[Totals] = []
+        self._hourly: list[Hourly] = []
         self._ends: Mapping[Role, list[int]] = {}
 
     def hold_conversions_from(self, horizon_us: int) -> None:
@@ -154,7 +158,10 @@ class _Recount:
             own = self._own(step.changes)
             self.model.clicks_read_until_us = rereading.share.clicks.backlog_us()
             self.model.absorb(own.evidence())
-            self._add_totals(own.totals)
+            if len(own.totals):
+                _add(self._totals, own.totals, _summed)
+                if self.model.settings.history.keep:
+                    _add(self._hourly, own.hourly(), Hourly.summed)
             if own.converted:
                 self.converted.append(own.converted.part(Converted))
             self.blocks += trial_blocks(own.shown[_still_open(own.shown, horizon_us)])
@@ -168,6 +175,9 @@ class _Recount:
             name = self._experiment
             raise BanditError(f"the topics hold no trial of {name!r}, so nothing was changed")
         return _summed(self._totals)
+
+    def hourly(self) -> Hourly | None:
+        return Hourly.summed(self._hourly) if self._hourly else None
 
     def _own(self, changes: Changes) -> Changes:
         shown, clicked, totals = changes.shown, changes.clicked, changes.totals
@@ -183,11 +193,12 @@ class _Recount:
             converted=converted and converted[converted.experiment.equals(self._experiment)],
         )
 
-    def _add_totals(self, totals: Totals) -> None:
-        if len(totals):
-            self._totals.append(totals)
-            if sum(map(len, self._totals)) > 2 * len(self._totals[0]):
-                self._totals = [_summed(self._totals)]
+
+def _add(parts: list[Part], new: Part, summed: Callable[[Sequence[Part]], Part]) -> None:
+    """Sums them each time that they have doubled."""
+    parts.append(new)
+    if sum(map(len, parts)) > 2 * len(parts[0]):
+        parts[:] = [summed(parts)]
 
 
 def _still_open(trials: KeyedSlates, horizon_us: Ints) -> Mask:

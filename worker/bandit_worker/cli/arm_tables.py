@@ -107,6 +107,8 @@ def _state(status: ExperimentStatus, arm: str) -> str:
     belief = status.arms[arm].belief
     if arm in status.controls.blocked:
         return "blocked"
+    if arm == status.controls.winner:
+        return "winner"
     return "retired" if belief is None or belief.retired else "live"
 
 

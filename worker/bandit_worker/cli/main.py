@@ -18,6 +18,8 @@ from bandit_worker.errors import BanditError, needs_extra
 
 _EXTRA_THAT_HAS = {
     "matplotlib": "plots",
+    "starlette": "serve",
+    "uvicorn": "serve",
     "sklearn": "recommenders",
     "jax": "listwise",
     "optax": "listwise",

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bandit_worker.arrays import Floats, Ints, distinct, sum_by
+from bandit_worker.arrays import Floats, Ints, Mask, distinct, sum_by
 from bandit_worker.events.batch import EventBatch
 from bandit_worker.events.columns import Conversions, Decoded
 from bandit_worker.events.keys import hash_texts
@@ -11,9 +11,10 @@ from bandit_worker.settings import Settings
 
 
 def wanted_of_conversions(settings: Settings) -> list[str]:
-    """`values` stands for `value` too, but only a `value` can be that of a whole order."""
-    total = [] if "values" in settings.fields.conversion else ["value"]
-    return ["conversion_id", "user", "impression_id", "arms", "values", "quantities", "ts", *total]
+    """A plural stands for its singular too. Only these two singulars mean something else."""
+    mapped, singular_of = settings.fields.conversion, {"values": "value", "quantities": "quantity"}
+    singulars = [one for plural, one in singular_of.items() if plural not in mapped]
+    return ["conversion_id", "user", "impression_id", "arms", *singular_of, "ts", *singulars]
 
 
 def decode_conversions(batch: EventBatch, most_lines: int) -> Decoded[Conversions]:
@@ -30,7 +31,7 @@ def decode_conversions(batch: EventBatch, most_lines: int) -> Decoded[Conversion
     code, is_used = np.zeros(len(event), np.int64), np.ones(len(event), bool)
     code[has_arms], is_used[has_arms] = arm.codes + 1, ~arm.equals("")
     lines, line = distinct((event * (len(arm.names) + 1) + code)[is_used])
-    value = sum_by(line, _values(batch, sizes)[is_used], len(lines))
+    value = sum_by(line, _values(batch, sizes, is_used)[is_used], len(lines))
     event, code = np.divmod(lines, len(arm.names) + 1)
     batch.refuse(event[np.isinf(value)], Reason.INVALID, f"{batch.label('values')} is infinite")
 
@@ -50,14 +51,16 @@ def decode_conversions(batch: EventBatch, most_lines: int) -> Decoded[Conversion
     return batch.decoded(conversions, event)
 
 
-def _values(batch: EventBatch, sizes: Ints) -> Floats:
+def _values(batch: EventBatch, sizes: Ints, is_used: Mask) -> Floats:
     """Of each listed item. A whole order's value is shared evenly, whatever the quantities."""
-    is_total = (sizes > 1) & (batch.parsed.sizes("values") == 1) & batch.has("value")
+    is_price = (sizes == 1) & batch.has("quantity")
+    is_total = (batch.parsed.sizes("values") == 1) & batch.has("value") & ~is_price
     values = _amounts(batch, "values", np.where(is_total, 1, sizes))
     values = values.repeat(np.where(is_total, sizes, 1).repeat(np.where(is_total, 1, sizes)))
-    quantities = _amounts(batch, "quantities", sizes)
+    quantities, event = _amounts(batch, "quantities", sizes), np.arange(len(batch)).repeat(sizes)
+    sharing = np.maximum(sum_by(event, 1.0 * is_used), 1)[event]
     with np.errstate(over="ignore"):
-        return np.where(is_total.repeat(sizes), values / sizes.repeat(sizes), values * quantities)
+        return np.where(is_total[event], values / sharing, values * quantities)
 
 
 def _amounts(batch: EventBatch, field: str, sizes: Ints) -> Floats:

@@ -9,6 +9,7 @@ from bandit_worker.events.columns import Impressions, KeyedSlates
 from bandit_worker.events.evidence import Converted, Evidence, JournalEntry
 from bandit_worker.events.records import Refusal, Role
 from bandit_worker.join.conversions.rows import Attributed, MatchedClicks
+from bandit_worker.join.hourly import Hourly
 from bandit_worker.join.watermarks import Watermarks
 
 
@@ -78,6 +79,9 @@ class Changes:
         return JournalEntry(
             shown, clicked, self.delay_us, marks.impressions_us, False, marks.lead_us, converted
         )
+
+    def hourly(self) -> Hourly:
+        return Hourly.of(self.shown, self.clicked)
 
     def evidence(self) -> Evidence:
         return self.journal_entry().evidence()

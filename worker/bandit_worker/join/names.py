@@ -4,10 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from bandit_worker.arrays import Hashes, Ints, Labels, Mask
+from bandit_worker.arrays import Ints, Labels, Mask
 from bandit_worker.clock import LONG_AGO_US, duration_us
 from bandit_worker.events.evidence import Slates
-from bandit_worker.events.keys import hash_labels, hash_texts
 from bandit_worker.join.name_codes import NameCodes
 from bandit_worker.join.places import Admission, Census, Sightings, admit, sightings
 from bandit_worker.settings import Settings
@@ -24,7 +23,8 @@ class Names:
         self._settings, self._limits = settings, settings.limits
         self._census = census or self._own_census
         self.watermark_us = LONG_AGO_US
-        self.arms, self.segments = NameCodes(self._live_since_us), NameCodes(self._live_since_us)
+        self.arms = NameCodes(self._retire_after_us, lambda: self.watermark_us)
+        self.segments = NameCodes(self._retire_after_us, lambda: self.watermark_us)
 
     def __len__(self) -> int:
         return len(self.arms) + len(self.segments)
@@ -41,7 +41,9 @@ class Names:
             room = self._limits.arms_per_experiment - live
             return admit(new.scope.codes, is_live, room, which, slate)
 
-        has_place = self._census(new, self._live_since_us(hash_labels(new.scope)), admission)
+        has_place = self._census(
+            new, self.watermark_us - self._retire_after_us(new.scope), admission
+        )
         fits[slate[~has_place[which]]] = False
         return fits
 
@@ -69,9 +71,7 @@ class Names:
     def _own_census(self, new: Sightings, _live_since_us: Ints, admission: Admission) -> Mask:
         return admission(np.zeros(len(new), bool), self.arms.live_in(new.scope))
 
-    def _live_since_us(self, experiment: Hashes) -> Ints:
-        listed = self._settings.experiments
-        idle_us: Ints = np.full(len(experiment), duration_us(self._settings.defaults.retire_after))
-        for key, own in zip(hash_texts(list(listed)), listed.values(), strict=True):
-            idle_us[experiment == key] = duration_us(own.retire_after)
-        return self.watermark_us - idle_us
+    def _retire_after_us(self, experiment: Labels) -> Ints:
+        used = experiment.trimmed()
+        sections = map(self._settings.experiment, used.names)
+        return np.array([duration_us(own.retire_after) for own in sections], np.int64)[used.codes]

@@ -155,7 +155,7 @@ class Share:
             messages = np.unique([sent.partition[late], sent.offset[late]], axis=1)
             changes.refused.append(Refused("conversions", _TOO_LATE, *messages))
         matched, lines = MatchedClicks.concatenate(own.matched), attribution.lines_of(sent[~late])
-        converted = attribution.step(matched, lines, changes.outcomes)
+        converted = attribution.step(attribution.to_remember(matched), lines, changes.outcomes)
         topic, horizon_us = self.topics["conversions"], self._all_horizons.by_partition()
         trials_us = int(changes.marks.corrected(horizon_us, np.arange(len(horizon_us))).min())
         attribution.advance(trials_us, topic.advance(), topic.is_silent(self.longest_silence_s))

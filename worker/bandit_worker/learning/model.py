@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Set
 from dataclasses import replace
 
 import numpy as np
 
 from bandit_worker.arrays import Rows, groups
 from bandit_worker.clock import FAR_AHEAD_US, LONG_AGO_US, duration_us
-from bandit_worker.controls import ArmPrior
+from bandit_worker.controls import ArmPrior, Controls, Standing
 from bandit_worker.events.evidence import Converted, Evidence, Trials
 from bandit_worker.learning.beliefs import Beliefs
 from bandit_worker.learning.inference.corrections import Corrections
@@ -17,11 +17,12 @@ from bandit_worker.learning.inference.draws import beliefs_of
 from bandit_worker.learning.inference.estimates import Estimates
 from bandit_worker.learning.reports.report import Report, explain
 from bandit_worker.learning.reports.summary import Summary, summarize
+from bandit_worker.learning.reports.verdict import proven_winner, standing_of
 from bandit_worker.learning.state.capacity import Activity, most_recent, worth_holding
 from bandit_worker.learning.state.clocks import Clocks, Present
 from bandit_worker.learning.state.statistics import Statistics
 from bandit_worker.packing import pack, unpack
-from bandit_worker.settings import Settings
+from bandit_worker.settings import ExperimentSettings, Settings
 
 SHARED = ""  # the entry of a dump that belongs to no experiment
 
@@ -38,8 +39,11 @@ class Model:
         self._seed = int(np.random.default_rng(seed).integers(2**63))
         self._clocks = Clocks()
         self._statistics: dict[str, Statistics] = {}
-        self._touched: set[str] = set()
-        self._reported: dict[str, Present] = {}
+        self._touched: dict[str, None] = {}
+        self._ranked_at: dict[str, Present] = {}
+        self._live: set[str] = set()
+        self._live_until_us = LONG_AGO_US  # `_live` holds while the watermark is before this
+        self.unsaved: set[str] = set()  # the experiments whose `dump` may have changed
         self._next_pruning_us = LONG_AGO_US
         self._unpruned: set[str] = set()
 
@@ -53,14 +57,13 @@ class Model:
                 model._clocks = unpack(data, Clocks)
             else:
                 model._statistics[name] = unpack(data, Statistics)
-        model._touched = set(model._statistics)
         return model
 
-    def dump(self) -> dict[str, bytes]:
+    def dump(self, only: Collection[str] | None = None) -> dict[str, bytes]:
         """All that is held. An experiment that is missing has been forgotten."""
-        return {SHARED: pack(self._clocks)} | {
-            name: pack(statistics.tidied()) for name, statistics in self._statistics.items()
-        }
+        held = self._statistics
+        names = held.keys() if only is None else held.keys() & only
+        return {SHARED: pack(self._clocks)} | {name: pack(held[name].tidied()) for name in names}
 
     def absorb(self, evidence: Evidence) -> None:
         self._clocks.advance(evidence)
@@ -83,23 +86,38 @@ class Model:
             )
             self._absorb_own(name, own)
 
-    def experiments(self) -> list[str]:
+    @property
+    def watermark_us(self) -> int:
+        return self._clocks.watermark_us
+
+    @property
+    def live(self) -> Set[str]:
         """Those with an arm that is not retired. Past the limit, the idlest are retired too."""
-        live = [name for name, held in self._statistics.items() if held.is_live(self._now(name))]
-        if len(live) > self.settings.limits.experiments:
-            return sorted(most_recent({name: self._activity(name) for name in live}, self.settings))
-        return sorted(live)
+        if self.watermark_us >= self._live_until_us:
+            ends = {name: self._retires_us(name) for name in self._statistics}
+            live = {name for name, end_us in ends.items() if end_us > self.watermark_us}
+            if len(live) > self.settings.limits.experiments:
+                live = most_recent({name: self._activity(name) for name in live}, self.settings)
+            self._live = live
+            self._live_until_us = min(map(ends.__getitem__, live), default=FAR_AHEAD_US)
+        return self._live
+
+    def experiments(self) -> list[str]:
+        return sorted(self.live)
+
+    def last_shown_us(self, experiment: str) -> int:
+        held = self._statistics.get(experiment)
+        return held.last_shown_us if held else LONG_AGO_US
 
     def changed(self) -> list[str]:
-        """The live experiments that got evidence since the last call, or that time has changed."""
-        changed = []
-        for name in self.experiments():
-            now, then = self._now(name), self._reported.get(name)
-            if name in self._touched or then is None or now.is_well_past(then):
-                changed.append(name)
-                self._reported[name] = now
-        self._touched.clear()
-        return changed
+        """The live experiments that got evidence since the last call."""
+        touched, self._touched = self._touched, {}
+        return [name for name in touched if name in self.live]
+
+    def has_aged(self, experiment: str) -> bool:
+        """Whether time alone may have changed its beliefs since its last ranking."""
+        then = self._ranked_at.get(experiment)
+        return then is not None and self._now(experiment).is_well_past(then)
 
     def events(self, experiment: str) -> int:
         """The trials and clicks of the arms that are held."""
@@ -108,38 +126,67 @@ class Model:
 
     def note_ranking(self, experiment: str) -> None:
         """Call it before publishing: draws are made to last as long as the previous ones had to."""
-        if experiment in self._statistics:
-            self._statistics[experiment].pace.note_ranking()
+        if held := self._statistics.get(experiment):
+            if held.pace.note_ranking():
+                self.unsaved.add(experiment)
+            self._ranked_at[experiment] = self._now(experiment)
 
-    def charge_regret(self, experiment: str, priors: Mapping[str, ArmPrior] = {}) -> Summary:
+    def charge_regret(
+        self, experiment: str, priors: Mapping[str, ArmPrior] = {}, blocked: Collection[str] = ()
+    ) -> Summary:
         """The summary, whose regret is then final for the trials so far."""
-        summary, statistics = self.summary(experiment, priors), self._statistics[experiment]
-        statistics.regret[summary.goal] = summary.estimated_regret
-        statistics.cells.uncharged[:] = 0
+        summary, held = self.summary(experiment, priors, blocked), self._statistics[experiment]
+        if held.cells.uncharged.any():
+            held.regret[summary.goal] = summary.estimated_regret
+            held.cells.uncharged[:] = 0
+            self.unsaved.add(experiment)
         return summary
 
     def beliefs(self, experiment: str, priors: Mapping[str, ArmPrior] = {}) -> Beliefs:
         return beliefs_of(experiment, self._estimates(experiment, priors))
 
-    def summary(self, experiment: str, priors: Mapping[str, ArmPrior] = {}) -> Summary:
-        estimates = self._estimates(experiment, priors)
-        return summarize(
-            experiment, estimates, self.settings.metrics.top_arms, self._rng(estimates)
+    def conclusions(self, experiment: str, controls: Controls) -> tuple[Beliefs, Standing | None]:
+        """Its beliefs, and its winner if `winner_at` has just been reached."""
+        settings = self.settings.experiment(experiment)
+        if settings.winner_at and controls.winner is not None:
+            settings = settings.model_copy(update={"winner_at": False})
+        estimates = self._estimates(experiment, controls.priors, settings=settings)
+        verdict, blocked = None, controls.blocked
+        may_finish = settings.winner_at and not (controls.paused or controls.reopened)
+        if may_finish and (winner := proven_winner(estimates, blocked, settings.winner_at)):
+            verdict = standing_of(estimates, blocked, self._rng(estimates), winner)
+        return beliefs_of(experiment, estimates), verdict
+
+    def summary(
+        self, experiment: str, priors: Mapping[str, ArmPrior] = {}, blocked: Collection[str] = ()
+    ) -> Summary:
+        estimates, top_arms = (
+            self._last_estimates(experiment, priors),
+            self.settings.metrics.top_arms,
         )
+        return summarize(experiment, estimates, blocked, top_arms, self._rng(estimates))
 
     def report(
-        self,
-        experiment: str,
-        priors: Mapping[str, ArmPrior] = {},
-        blocked: Collection[str] = (),
+        self, experiment: str, priors: Mapping[str, ArmPrior] = {}, blocked: Collection[str] = ()
     ) -> Report:
-        estimates = self._estimates(experiment, priors)
-        return explain(estimates, blocked, self._rng(estimates))
+        estimates = self._last_estimates(experiment, priors)
+        report = explain(estimates, blocked, self._rng(estimates))
+        if not self._has_retired(experiment):
+            return report
+        return replace(report, arms=[replace(arm, retired=True) for arm in report.arms])
+
+    def standing(
+        self, experiment: str, controls: Controls, arm: str | None = None
+    ) -> Standing | None:
+        """Of `arm`, or else of the leader. None if nothing is known of it."""
+        estimates = self._last_estimates(experiment, controls.priors)
+        return standing_of(estimates, controls.blocked, self._rng(estimates), arm)
 
     def forget(self, experiment: str) -> None:
         self._statistics.pop(experiment, None)
-        self._reported.pop(experiment, None)
-        self._touched.discard(experiment)
+        self._ranked_at.pop(experiment, None)
+        self._live_until_us = LONG_AGO_US
+        self.unsaved.add(experiment)
 
     def replace(self, experiment: str, other: Model) -> None:
         """Takes a copy of what `other` has learned about one experiment."""
@@ -163,11 +210,28 @@ class Model:
         statistics.absorb(
             own, now, settings, segments, lambda: Corrections(statistics, now).findings()
         )
-        self._touched.add(name)
+        self._touched[name] = None
+        self.unsaved.add(name)
+        if name not in self._live:
+            self._live.add(name)
+            is_over = len(self._live) > limits.experiments
+            retires_us = LONG_AGO_US if is_over else self._retires_us(name)
+            self._live_until_us = min(self._live_until_us, retires_us)
+
+    def _retires_us(self, experiment: str) -> int:
+        """The first watermark at which it is no longer live."""
+        held, settings = self._statistics[experiment], self.settings.experiment(experiment)
+        if len(held.arms) == 0:
+            return LONG_AGO_US
+        return held.last_shown_us + duration_us(settings.retire_after) + 1
+
+    def _has_retired(self, experiment: str) -> bool:
+        return experiment in self._statistics and self._retires_us(experiment) <= self.watermark_us
 
     def _make_room(self, names: list[str], shown: Trials, rows: Mapping[str, Rows]) -> list[str]:
         """Forgets what no longer fits beside these experiments. Returns those of them that fit."""
-        if len(self._statistics.keys() | names) <= 2 * self.settings.limits.experiments:
+        new = sum(name not in self._statistics for name in names)
+        if len(self._statistics) + new <= 2 * self.settings.limits.experiments:
             return names
         activity = {name: self._activity(name) for name in self._statistics}
         for name, own in rows.items():
@@ -187,10 +251,25 @@ class Model:
     def _rng(self, estimates: Estimates) -> np.random.Generator:
         return np.random.default_rng([self._seed, estimates.statistics.pace.decisions])
 
-    def _estimates(self, experiment: str, priors: Mapping[str, ArmPrior]) -> Estimates:
+    def _estimates(
+        self,
+        experiment: str,
+        priors: Mapping[str, ArmPrior],
+        settings: ExperimentSettings | None = None,
+        now: Present | None = None,
+    ) -> Estimates:
         statistics = self._statistics.get(experiment) or Statistics()
-        settings = self.settings.experiment(experiment)
-        return Estimates(statistics, settings, self._now(experiment), priors)
+        settings = settings or self.settings.experiment(experiment)
+        return Estimates(statistics, settings, now or self._now(experiment), priors)
+
+    def _last_estimates(self, experiment: str, priors: Mapping[str, ArmPrior]) -> Estimates:
+        """Those of a retired experiment are as of its end, before its evidence faded."""
+        now = self._now(experiment)
+        if self._has_retired(experiment):
+            ended_us = self.last_shown_us(experiment)
+            clock_us = min(now.clock_us, ended_us + 2 * now.window_us)
+            now = replace(now, watermark_us=ended_us, clock_us=clock_us)
+        return self._estimates(experiment, priors, now=now)
 
     def _now(self, experiment: str) -> Present:
         settings, clocks = self.settings.experiment(experiment), self._clocks

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import product
 
@@ -20,15 +20,18 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from bandit_worker.arrays import groups
+from bandit_worker.controls import Controls
 from bandit_worker.events.evidence import Converted
 from bandit_worker.events.records import Reason, Role
 from bandit_worker.join.changes import Changes, Outcome, Totals
 from bandit_worker.join.share import Share
 from bandit_worker.learning.reports.summary import Summary
 from bandit_worker.monitoring.health import Health
+from bandit_worker.monitoring.seats import Seats
 from bandit_worker.settings import Settings
 
 _MATCHED = (Outcome.CLICK_CREDITED, Outcome.CLICK_REPEATED, Outcome.CLICK_OUTSIDE_WINDOW)
+_NO_CONTROLS = Controls()
 _LAG_HOLDS_S = 10.0  # several times the longest gap between two commits
 
 # Exported by the publisher alone, for each experiment: the help, and any further label.
@@ -46,6 +49,10 @@ _LEARNED: dict[str, tuple[str, ...]] = {
     "arm_ctr": ("The posterior mean of each of the busiest arms.", "arm"),
     "arm_reward": ("The same in conversions or value per trial, under those goals.", "arm"),
     "arm_traffic_share": ("The share of recent trials of each of the busiest arms.", "arm"),
+    "arm_chance_best": ("The chance that each of the busiest arms is the best.", "arm"),
+    "blocked_arms": ("Arms that are blocked.",),
+    "paused": ("1 while the experiment is paused.",),
+    "finished": ("1 once the experiment has a winner.",),
 }
 
 
@@ -65,12 +72,14 @@ def _readings(summary: Summary) -> Iterator[tuple[str, list[str], float]]:
         if top.reward is not None:
             yield "arm_reward", [top.arm], top.reward
         yield "arm_traffic_share", [top.arm], top.traffic_share
+        yield "arm_chance_best", [top.arm], top.chance_best
 
 
 @dataclass(frozen=True)
 class PublisherStatus:
     summaries: list[Summary]
     published_at_s: float  # on the monotonic clock
+    controls: Mapping[str, Controls] = field(default_factory=dict)
 
 
 class Metrics(Collector):
@@ -78,8 +87,7 @@ class Metrics(Collector):
         # Or every counter would have a second series, for its time of creation.
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = registry = CollectorRegistry()
-        self._most_experiments = settings.limits.experiments
-        self._experiments: dict[str, None] = {}  # the least recently counted first
+        self._seats = Seats(settings.metrics.experiments, self._remove_series)
         self._taken_back: dict[tuple[Counter, str], float] = {}
         self._publisher: PublisherStatus | None = None
         self.show_lag({})
@@ -174,6 +182,11 @@ class Metrics(Collector):
         for summary in publisher.summaries:
             for name, labels, value in _readings(summary):
                 families[name].add_metric([summary.experiment, *labels], value)
+        for experiment in {*publisher.controls, *(own.experiment for own in publisher.summaries)}:
+            controls = publisher.controls.get(experiment, _NO_CONTROLS)
+            families["blocked_arms"].add_metric([experiment], len(controls.blocked))
+            families["paused"].add_metric([experiment], controls.paused)
+            families["finished"].add_metric([experiment], controls.winner is not None)
         yield from families.values()
 
     def _lag_of(self, role: Role) -> float:
@@ -184,14 +197,17 @@ class Metrics(Collector):
         trials = np.bincount(totals.experiment.codes, totals.impressions)
         clicks = np.bincount(totals.experiment.codes, totals.clicks)
         for name, shown, clicked in zip(totals.experiment.names, trials, clicks, strict=True):
-            self._trials.labels(name).inc(shown)
-            self._clicks.labels(name).inc(clicked)
-            self._experiments[name] = self._experiments.pop(name, None)
-        for name in list(self._experiments)[: -self._most_experiments]:
-            del self._experiments[name]
-            for counter in (self._trials, self._clicks, self._conversions, self._value):
-                counter.remove(name)
-                self._taken_back.pop((counter, name), None)
+            self._trials.labels(label := self._label(name)).inc(shown)
+            self._clicks.labels(label).inc(clicked)
+
+    def _label(self, experiment: str) -> str:
+        """Those without a seat share the empty name, so that sums stay right."""
+        return experiment if self._seats.take(experiment) else ""
+
+    def _remove_series(self, experiment: str) -> None:
+        for counter in (self._trials, self._clicks, self._conversions, self._value):
+            counter.remove(experiment)
+            self._taken_back.pop((counter, experiment), None)
 
     def _count_conversions(self, converted: Converted, shown: list[str]) -> None:
         """A counter cannot fall, so a credit that moves away is set against the next ones."""
@@ -202,9 +218,9 @@ class Metrics(Collector):
         ):
             gains = dict.fromkeys(shown, 0.0)
             gains.update((names[code], float(amounts[rows].sum())) for code, rows in groups(codes))
-            for name, gain in gains.items():
+            for experiment, gain in gains.items():
+                name = self._label(experiment)
                 gain -= self._taken_back.pop((counter, name), 0)
                 counter.labels(name).inc(max(gain, 0))
                 if gain < 0:
                     self._taken_back[counter, name] = -gain
-                self._experiments.setdefault(name)

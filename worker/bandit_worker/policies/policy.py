@@ -43,14 +43,14 @@ class Knowledge(Protocol):
     def draws(self, names: Sequence[str]) -> Floats:
         """Arms x draws of their click rates, the same at every call."""
 
-    def normal_draws(self, count: int) -> Floats:
-        """`count` x standard normal draws, the same at every call."""
+    def normal_draws(self, names: Sequence[str]) -> Floats:
+        """Arms x standard normal draws, the same at every call."""
 
     def taste_columns(self, context: Context) -> tuple[int, ...]:
         """The columns of `RequestTerms.tastes` that hold for this viewer."""
 
-    def uniform_draws(self, count: int) -> Floats:
-        """`count` x draws between 0 and 1, the same at every call."""
+    def uniform_draws(self, names: Sequence[str]) -> Floats:
+        """Arms x draws between 0 and 1, the same at every call."""
 
 
 class Request(NamedTuple):
@@ -94,7 +94,9 @@ def uniformly(request: Request) -> SlateSource:
     count = len(request.names)
     if request.multipliers is None:
         return Ordered(np.zeros(count), request.k)
-    return Pool.of_draws(request.knowledge.uniform_draws(count), request.k, request.multipliers)
+    return Pool.of_draws(
+        request.knowledge.uniform_draws(request.names), request.k, request.multipliers
+    )
 
 
 def best_first(

@@ -8,6 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from bandit_worker.arrays import Floats, Ints
+from bandit_worker.policies.lots import Lots
 
 NORMAL_REACH = 3.3  # normal draws are clipped to it
 
@@ -21,6 +22,9 @@ class SlateSource(Protocol):
     def draw(self, random: Random) -> tuple[list[int], list[float]]:
         """One slate, and the chance of each of its columns being in its slot."""
 
+    def draw_by(self, lots: Lots) -> tuple[list[int], list[float]]:
+        """The same, with the same chances over all viewers, but as one viewer's lots decide."""
+
     def chances(self) -> Floats:
         """Slots x columns: the chance of each column in each slot."""
 
@@ -29,11 +33,14 @@ class SlateSource(Protocol):
 
 
 class Pool:
-    """A fixed number of slates, all equally likely, so that a propensity is a plain count."""
+    """A fixed number of slates, so that a propensity is a plain count."""
 
-    def __init__(self, slates: Ints, columns: int) -> None:
+    def __init__(self, slates: Ints, columns: int, weights: Ints | None = None) -> None:
+        """A slate counts as often as its weight; by default, once."""
+        self._weights = weights
+        self._ends = None if weights is None else np.cumsum(weights)
+        self._total = len(slates) if weights is None else int(weights.sum())
         self._by_slot = np.ascontiguousarray(slates.T, np.int32)
-        self._size = len(slates)
         self._columns = columns
 
     @classmethod
@@ -54,19 +61,45 @@ class Pool:
 
     @property
     def nbytes(self) -> int:
-        return self._by_slot.nbytes
+        return self._by_slot.nbytes + (0 if self._ends is None else 2 * self._ends.nbytes)
 
     def draw(self, random: Random) -> tuple[list[int], list[float]]:
-        slate = self._by_slot[:, random.randrange(self._size)]
-        matches = self._by_slot == slate[:, None]
-        return slate.tolist(), [int(np.count_nonzero(slot)) / self._size for slot in matches]
+        pick = random.randrange(self._total)
+        return self._served(pick if self._ends is None else self._ends.searchsorted(pick, "right"))
+
+    def draw_by(self, lots: Lots) -> tuple[list[int], list[float]]:
+        """Slot by slot, among the slates that begin as this one has so far."""
+        rows = np.arange(self._by_slot.shape[1])
+        for slot, filled in enumerate(self._by_slot):
+            shares = np.bincount(
+                filled[rows], None if self._weights is None else self._weights[rows]
+            )
+            columns = np.flatnonzero(shares)
+            rows = rows[
+                filled[rows] == columns[(lots.times(slot, columns) / shares[columns]).argmin()]
+            ]
+            if len(rows) == 1:
+                break
+        return self._served(rows[0])
 
     def chances(self) -> Floats:
-        counts = [np.bincount(slot, minlength=self._columns) for slot in self._by_slot]
-        return np.array(counts) / self._size
+        counts = [np.bincount(slot, self._weights, self._columns) for slot in self._by_slot]
+        return np.array(counts) / self._total
 
     def sample(self, count: int, rng: np.random.Generator) -> Ints:
-        return self._by_slot.T[:count]
+        if self._ends is None:
+            return self._by_slot.T[:count]
+        return self._by_slot.T[
+            self._ends.searchsorted(rng.integers(self._total, size=count), "right")
+        ]
+
+    def _served(self, row: int | np.integer) -> tuple[list[int], list[float]]:
+        slate = self._by_slot[:, row]
+        matches = self._by_slot == slate[:, None]
+        counts = (
+            map(np.count_nonzero, matches) if self._weights is None else matches @ self._weights
+        )
+        return slate.tolist(), [int(count) / self._total for count in counts]
 
 
 def _highest(draws: Floats, k: int) -> Ints:
@@ -128,17 +161,33 @@ class Ordered:
         ranks = list(range(k))
         if random.random() < epsilon:
             ranks[:among] = random.sample(range(among), min(k, among))
-        slate, propensities = [], []
+        slate = []
         ties: dict[int, _Deck] = {}
-        for slot, rank in enumerate(ranks):
+        for rank in ranks:
             start, end = self._start.item(rank), self._end.item(rank)
             if start not in ties:
                 ties[start] = _Deck(end - start)
             slate.append(self._order.item(start + ties[start].deal(random)))
+        return slate, self._propensities(ranks)
+
+    def draw_by(self, lots: Lots) -> tuple[list[int], list[float]]:
+        is_exploring = lots.own() < self._epsilon
+        reach = self._end.item(max(self._k, self._among * is_exploring) - 1)
+        columns = self._order[:reach]
+        ranks = np.lexsort((lots.times(0, columns), self._start[:reach]))
+        if is_exploring:
+            explored = ranks[: self._among]
+            explored[:] = explored[lots.times(1, columns[explored]).argsort()]
+        return columns[ranks[: self._k]].tolist(), self._propensities(ranks[: self._k].tolist())
+
+    def _propensities(self, ranks: list[int]) -> list[float]:
+        propensities, among = [], self._among
+        for slot, rank in enumerate(ranks):
+            start, end = self._start.item(rank), self._end.item(rank)
             greedy = float(start <= slot < end)
             exploring = max(min(end, among) - start, 0) / among if slot < among else greedy
-            propensities.append((greedy + epsilon * (exploring - greedy)) / (end - start))
-        return slate, propensities
+            propensities.append((greedy + self._epsilon * (exploring - greedy)) / (end - start))
+        return propensities
 
     def chances(self) -> Floats:
         start, end, among = self._start, self._end, self._among

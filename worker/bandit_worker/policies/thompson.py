@@ -66,7 +66,7 @@ class Thompson(Policy, frozen=True, tag="thompson", omit_defaults=True):
             mean *= terms.tastes[:, column]
             variance *= terms.taste_spreads[:, column] ** 2
         root, variance = np.cbrt(mean), np.minimum(variance, _MOST_VARIANCE) / 9
-        normal = knowledge.normal_draws(len(names))
+        normal = knowledge.normal_draws(names)
         return Pool.of_normals(root * (1 - variance), root * np.sqrt(variance), normal, request.k)
 
     def _worth(self, terms: RequestTerms, request: Request) -> Floats:

@@ -1,11 +1,10 @@
 """How often a ranking may be written. A version is whole, so a large one waits for more news."""
 
-from collections.abc import Collection
+from collections.abc import Iterator
 from typing import NamedTuple
 
 _BYTES_PER_SECOND = 60_000
 _BYTES_PER_EVENT = 2_000  # for each trial and click
-_REFRESH_S = 30.0  # for an unchanged experiment, so that its age means something
 
 
 class _Written(NamedTuple):
@@ -21,14 +20,15 @@ class Budget:
         self._written: dict[str, _Written] = {}
 
     def note(self, experiment: str, size: int, events: int, now_s: float) -> None:
+        self.forget(experiment)  # so that they stay in order of time
         self._written[experiment] = _Written(now_s, size, events)
 
-    def keep(self, experiments: Collection[str]) -> None:
-        self._written = {name: last for name, last in self._written.items() if name in experiments}
+    def forget(self, experiment: str) -> None:
+        self._written.pop(experiment, None)
 
-    def is_stale(self, experiment: str, now_s: float) -> bool:
-        last = self._written.get(experiment)
-        return last is None or now_s - last.at_s >= _REFRESH_S
+    def oldest_first(self) -> Iterator[tuple[str, float]]:
+        """Each experiment, and when it was last written."""
+        return ((name, last.at_s) for name, last in self._written.items())
 
     def allows(self, experiment: str, events: int, now_s: float) -> bool:
         if (last := self._written.get(experiment)) is None:

@@ -1,6 +1,6 @@
 """Beliefs and controls to the messages of the ranking topic."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import repeat
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ import numpy as np
 
 from bandit_worker.arrays import Floats, Ints
 from bandit_worker.clock import now_us
-from bandit_worker.controls import Controls, controls_in_force
+from bandit_worker.controls import Controls, Standing, controls_in_force
 from bandit_worker.events.context import INTERCEPT
 from bandit_worker.learning.beliefs import Beliefs, Posterior, RequestBeliefs, SegmentBeliefs
 from bandit_worker.learning.model import Model
@@ -31,6 +31,7 @@ PART_BYTES = 400_000  # a part ends with the entry that passes this; Kafka's def
 SEGMENT_ENTRIES = 200_000  # the most arms listed by one experiment's segments together
 
 _DIGITS, _FACTOR_DIGITS = 7, 3
+_WINNING_MARGIN = 1.001  # of a winner's score over all others, for those who sort by it
 _ENCODER = msgspec.json.Encoder()
 
 
@@ -41,6 +42,8 @@ class Update(NamedTuple):
     messages: list[tuple[bytes, bytes | None]]
     keys: Keys  # that are in use afterwards
     sizes: dict[str, int]  # of each new version, in bytes
+    beliefs: dict[str, Beliefs]
+    verdicts: dict[str, Standing]  # of the experiments that these messages finish
 
 
 def version_after(last: int) -> int:
@@ -48,8 +51,13 @@ def version_after(last: int) -> int:
     return max(last + 1, now_us() // 1000)
 
 
-def live_experiments(model: Model, controls: Mapping[str, Controls]) -> Collection[str]:
-    return dict.fromkeys([*model.experiments(), *controls])
+def is_published(name: str, model: Model, controls: Mapping[str, Controls]) -> bool:
+    return name in model.live or (name in controls and controls[name].must_be_published(now_us()))
+
+
+def published_experiments(model: Model, controls: Mapping[str, Controls]) -> list[str]:
+    names = dict.fromkeys([*model.experiments(), *controls])
+    return [name for name in names if is_published(name, model, controls)]
 
 
 class RankingEncoder:
@@ -62,13 +70,16 @@ class RankingEncoder:
         self, model: Model, controls: Mapping[str, Controls], old_keys: Keys, version: int
     ) -> Update:
         """A version of each experiment in `old_keys`. What is no longer listed is withdrawn."""
-        update, live = Update([], {}, {}), live_experiments(model, controls)
+        update = Update([], {}, {}, {}, {})
         for name, before in old_keys.items():
             own = []
-            if name in live:
+            if is_published(name, model, controls):
                 in_force = controls_in_force(name, controls, self._settings)
                 model.note_ranking(name)
-                own = self.messages(model.beliefs(name, in_force.priors), in_force, version)
+                beliefs, verdict = model.conclusions(name, in_force)
+                if verdict:
+                    update.verdicts[name], in_force = verdict, replace(in_force, winner=verdict.arm)
+                update.beliefs[name], own = beliefs, self.messages(beliefs, in_force, version)
             update.messages.extend(own)
             update.keys[name] = frozenset(key for key, _ in own)
             update.sizes[name] = sum(len(value) for _, value in own)
@@ -105,38 +116,42 @@ class RankingEncoder:
             segments=len(segments),
             policy=policy,
             goal=settings.goal,
-            scale=(
-                scale := beliefs.goal.scale if beliefs.goal and settings.is_default_policy else 1.0
-            ),
+            scale=beliefs.goal.scale if beliefs.goal and settings.is_default_policy else 1.0,
             paused=controls.paused,
             holdout=settings.holdout if controls.holdout is None else controls.holdout,
-            unseen=_unseen(beliefs.unseen, None),
+            sticky=settings.sticky,
+            winner=controls.winner,
+            unseen=_unseen(beliefs.unseen),
             arms=[],
         )
 
         scores = np.full(len(arms), -np.inf)
-        scores[allowed] = scale * policy.scores(state.arms, self._rng)
+        scores[allowed] = self._scores(heading, policy, state.arms)
         shuffled = self._rng.permutation(allowed)  # so that ties fall differently each time
         order = shuffled[np.argsort(-scores[shuffled])]
         overall, own_terms = heading, None
         if request:  # said once, since it holds in every segment
             terms = _terms_of(request)
             told = msgspec.structs.replace(policy, values=request.values)
-            unseen, own_terms = _unseen(beliefs.unseen, terms[-1:]), terms[order]
+            own_terms, last = terms[order], [column[0] for column in _term_columns(terms[-1:])]
+            unseen = UnseenArm(*msgspec.structs.astuple(heading.unseen)[:4], *last)
             overall = msgspec.structs.replace(heading, policy=told, unseen=unseen)
         ranked = _ranked(arms[order], beliefs.overall[order], scores[order], own_terms)
         if beliefs.goal and beliefs.goal.worth is not None:
             totals, worths = arms.earned[order].tolist(), _round(beliefs.goal.worth[order]).tolist()
             for arm, earned, worth in zip(ranked, totals, worths, strict=True):
                 arm.earned, arm.worth = earned, worth
-        messages = list(_parts(overall, ranked, sorted(controls.blocked), features))
+        blocked, floors = sorted(controls.blocked), sorted(controls.floors.items())
+        messages = list(
+            _parts(overall, arms=ranked, blocked=blocked, floors=floors, features=features)
+        )
 
         leaders = order[: max(1, SEGMENT_ENTRIES // max(1, len(segments)))]
         for name, segment in segments.items():
             ranked = self._rank_segment(
-                policy, scale, arms, beliefs.overall, scores, leaders, segment
+                heading, policy, arms, beliefs.overall, scores, leaders, segment
             )
-            messages += _parts(msgspec.structs.replace(heading, segment=name), ranked)
+            messages += _parts(msgspec.structs.replace(heading, segment=name), arms=ranked)
         return messages
 
     def gone_message(self, key: bytes, version: int) -> bytes:
@@ -157,10 +172,17 @@ class RankingEncoder:
         )
         return _ENCODER.encode(message)
 
+    def _scores(self, heading: RankingMessage, policy: Policy, arms: Arms) -> Floats:
+        scores = heading.scale * policy.scores(arms, self._rng)
+        if heading.winner is not None:
+            best = scores.max(initial=0)
+            scores[arms.name == heading.winner] = max(_WINNING_MARGIN * best, 1e-9)
+        return scores
+
     def _rank_segment(
         self,
+        heading: RankingMessage,
         policy: Policy,
-        scale: float,
         arms: Arms,
         overall: Posterior,
         overall_scores: Floats,
@@ -174,7 +196,7 @@ class RankingEncoder:
         rows = np.concatenate([own, others])
         posterior = Posterior.concatenate([segment.posterior[allowed], overall[others]])
         listed = replace(arms[rows], draw_alpha=posterior.draw_alpha, draw_beta=posterior.draw_beta)
-        scores = scale * policy.scores(listed, self._rng)
+        scores = self._scores(heading, policy, listed)
         # An unlisted arm is served by its overall posterior, so an overall leader that this
         # segment dislikes must be listed as surely as one that only this segment likes.
         kept = np.argsort(-np.maximum(scores, overall_scores[rows]))[: len(leaders)]
@@ -215,9 +237,8 @@ def _earned(beliefs: Beliefs) -> Floats:
     return goal.earned if goal and goal.worth is not None else 1.0 * beliefs.clicks
 
 
-def _unseen(posterior: Posterior, terms: RequestTerms | None) -> UnseenArm:
-    shapes: list[Any] = [_round(column).item() for column in posterior.columns().values()]
-    return UnseenArm(*shapes, *(column[0] for column in _term_columns(terms)))
+def _unseen(posterior: Posterior) -> UnseenArm:
+    return UnseenArm(*_round(np.concatenate([*posterior.columns().values()])).tolist())
 
 
 def _ranked(
@@ -251,14 +272,8 @@ def _round(values: Floats, digits: int = _DIGITS) -> Floats:
     return rounded
 
 
-def _parts(
-    heading: RankingMessage,
-    arms: Sequence[RankedArm],
-    blocked: Sequence[str] = (),
-    features: Sequence[str] = (),
-) -> Iterator[tuple[bytes, bytes]]:
-    """Spreads the three lists over as many messages as their encoded size asks for."""
-    lists = {"arms": arms, "blocked": blocked, "features": features}
+def _parts(heading: RankingMessage, **lists: Sequence[Any]) -> Iterator[tuple[bytes, bytes]]:
+    """Spreads the lists over as many messages as their encoded size asks for."""
     parts: list[dict[str, Any]] = [{}]
     room = PART_BYTES
     for field, entries in lists.items():

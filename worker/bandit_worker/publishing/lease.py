@@ -64,14 +64,18 @@ class PublisherLease:
         """
         changed = {name: now for name, now in keys.items() if now != self.keys.get(name)}
         with self.writing() as connection:
-            for name, now in changed.items():
-                connection.execute(ranking_keys.delete().where(ranking_keys.c.experiment == name))
-                if now:
-                    texts = sorted(key.decode() for key in now)
-                    connection.execute(
-                        ranking_keys.insert().values(experiment=name, message_keys=texts)
-                    )
-        self.keys = {name: now for name, now in (self.keys | changed).items() if now}
+            if changed:
+                own = ranking_keys.c.experiment == sa.bindparam("name")
+                connection.execute(ranking_keys.delete().where(own), [{"name": n} for n in changed])
+            if rows := [
+                {"experiment": name, "message_keys": sorted(key.decode() for key in now)}
+                for name, now in changed.items()
+                if now
+            ]:
+                connection.execute(ranking_keys.insert(), rows)
+        self.keys |= changed
+        for name in [name for name, now in changed.items() if not now]:
+            del self.keys[name]
 
 
 def controls_version(connection: sa.Connection) -> int:

@@ -26,7 +26,8 @@ class Publisher:
     def __init__(
         self, settings: Settings, database: Database, metrics: Metrics, holder: str
     ) -> None:
-        self._settings, self._database, self._metrics = settings, database, metrics
+        self.settings = settings  # a term ends when these are replaced
+        self._database, self._metrics = database, metrics
         self._lease = PublisherLease(database, holder)
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="publisher", daemon=True)
@@ -65,20 +66,21 @@ class Publisher:
             self._lease.release()
 
     def _lead(self) -> None:
-        writer = RankingWriter(self._settings.kafka, self._stopping)
+        settings = self.settings
+        writer = RankingWriter(settings.kafka, self._stopping)
         with closing(writer), self._keeping_the_lease() as renewals:
-            term = Term(self._settings, self._database, self._lease, writer)
+            term = Term(settings, self._database, self._lease, writer)
             # Stored first, so that the journal stays short even if Kafka never lets us publish.
             term.store()
             writer.open()
-            log.info("publishing to %s", self._settings.kafka.rankings)
+            log.info("publishing to %s", settings.kafka.rankings)
             while not renewals.done():
-                last = self._stopping.is_set()
-                term.step(last)
+                last = self._stopping.is_set() or self.settings is not settings
+                has_more = term.step(last)
                 self._metrics.show_publisher(term.status())
                 if last:
                     return
-                self._stopping.wait(_TICK_S)
+                self._stopping.wait(0 if has_more else _TICK_S)
             renewals.result()
 
     @contextmanager

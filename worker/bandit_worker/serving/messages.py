@@ -108,6 +108,14 @@ class RankingMessage(Struct, kw_only=True):
     holdout: Annotated[
         float, Meta(ge=0, le=1, description="The share of viewers who get your own order.")
     ] = 0.0
+    sticky: Annotated[bool, Meta(description="A user keeps an arm as far as shares allow.")] = False
+    winner: Annotated[
+        str | None, Meta(description="Once the experiment is finished: the arm to serve first.")
+    ] = None
+    floors: Annotated[
+        list[tuple[str, Annotated[float, Meta(ge=0, le=1)]]],
+        Meta(description="Arms with their least share of first slots, spread like `blocked`."),
+    ] = []
     unseen: Annotated[UnseenArm, Meta(description="The belief in an unlisted arm.")] = UnseenArm()
     blocked: Annotated[
         list[str],

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from bandit_worker.arrays import Floats
 from bandit_worker.errors import BanditError
 from bandit_worker.events.context import Context
+from bandit_worker.policies.floors import with_floors
 from bandit_worker.policies.policy import Request
 from bandit_worker.policies.slates import Ordered, Pool, SlateSource
 from bandit_worker.serving.ids import Id, candidate_names
@@ -22,7 +23,7 @@ from bandit_worker.serving.personal import (
     read_multipliers,
     tilted,
 )
-from bandit_worker.serving.sampler import Offer, Sampler, SegmentView
+from bandit_worker.serving.sampler import Offer, Sampler, SegmentView, pool_size
 from bandit_worker.serving.versions import RankingVersion
 
 
@@ -48,13 +49,19 @@ class Offers:
         offered: tuple[Id, ...],
         k: int | None,
         viewer: Personalization | None,
+        pinned: tuple[str, ...],
     ) -> Offer | None:
-        """None if there is nothing to serve. Without a viewer, it is the caller's own order."""
+        """None if there is nothing to serve. Without a viewer, it is the caller's own order.
+
+        The `pinned` arms take their slots out of `k`, and are left out here.
+        """
         current = sampler.current
+        k = None if k is None else k - len(pinned)
+        left_out = current.blocked.union(pinned) if pinned else current.blocked
         if viewer is None:
-            names, places = _eligible(offered, current)
+            names, places = _eligible(offered, left_out)
             slots = _slots(k, names)
-            return Offer(places[:slots], Ordered.as_given(slots)) if slots else None
+            return Offer(names[:slots], places[:slots], Ordered.as_given(slots)) if slots else None
 
         segment = None if viewer.segment is None else str(viewer.segment)
         if segment not in current.rows:
@@ -62,7 +69,7 @@ class Offers:
         view, context = SegmentView(sampler, segment), viewer.context or {}
         viewer_key = current.policy.viewer_key(view, context)
         # With the types, since equal values need not be the same id: True == 1.
-        key = (segment, offered, tuple(map(type, offered)), k, viewer_key)
+        key = (segment, offered, tuple(map(type, offered)), k, viewer_key, pinned)
         alike_for_all = (
             viewer.scores is None
             and self.recommender is None
@@ -76,7 +83,7 @@ class Offers:
         except TypeError as error:
             raise BanditError(f"candidates must be a flat list of ids: {error}") from None
 
-        names, places = _eligible(offered, current)
+        names, places = _eligible(offered, left_out)
         if not (slots := _slots(k, names)):
             return None
         multipliers = self._multipliers(viewer.scores, viewer.history, names, places, len(offered))
@@ -85,9 +92,14 @@ class Offers:
             # Nothing has been published, and a plain shuffle would undo the caller's recommender.
             multipliers = at_most_one(relevance) * (1 if multipliers is None else multipliers)
         request = Request(view, names, slots, multipliers, context, relevance)
-        if self.list_policy is not None:
-            return Offer(places, _listwise(self.list_policy, sampler, request, viewer))
-        offer = Offer(places, current.policy.slates(request))
+        if self.list_policy is None:
+            slates = current.policy.slates(request)
+        else:
+            slates = _listwise(self.list_policy, sampler, request, viewer)
+        if floors := _floors(current, names):
+            drawn = slates.sample(pool_size(len(names)), np.random.default_rng(sampler.seed))
+            slates = with_floors(drawn, len(names), floors)
+        offer = Offer(names, places, slates)
         if alike_for_all:
             sampler.offers.make_room(offer.slates.nbytes + 100 * len(offered) + 500)
             sampler.offers.entries[key] = offer
@@ -111,17 +123,30 @@ class Offers:
         return np.prod(opinions, axis=0) if opinions else None
 
 
-def _eligible(offered: Sequence[Id], current: RankingVersion) -> tuple[list[str], Sequence[int]]:
-    """The distinct names that are not blocked, and where each first stands in `offered`."""
+def _eligible(offered: Sequence[Id], left_out: frozenset[str]) -> tuple[list[str], Sequence[int]]:
+    """The distinct names that are not left out, and where each first stands in `offered`."""
     names = candidate_names(offered)
     distinct = set(names)
-    if len(distinct) == len(names) and distinct.isdisjoint(current.blocked):
+    if len(distinct) == len(names) and distinct.isdisjoint(left_out):
         return names, range(len(names))
     places: dict[str, int] = {}
     for place, name in enumerate(names):
-        if name not in current.blocked:
+        if name not in left_out:
             places.setdefault(name, place)
     return list(places), list(places.values())
+
+
+def _floors(current: RankingVersion, names: Sequence[str]) -> dict[int, float]:
+    """By column. They are of all traffic, holdout included, and a winner takes what they leave."""
+    if not current.floors and current.winner is None:
+        return {}
+    floors = {n: current.floors[name] for n, name in enumerate(names) if name in current.floors}
+    ranked = max(1 - current.holdout, sum(floors.values()), 1e-9)
+    floors = {column: share / ranked for column, share in floors.items()}
+    if current.winner in names:
+        floors.pop(winner := names.index(current.winner), None)
+        floors[winner] = max(1 - sum(floors.values()), 0)
+    return floors
 
 
 def _slots(k: int | None, names: Sequence[str]) -> int:

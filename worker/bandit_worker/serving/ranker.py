@@ -6,7 +6,8 @@ import math
 import os
 import threading
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from random import Random
 from typing import TYPE_CHECKING, Self
 
@@ -19,9 +20,19 @@ from bandit_worker.clock import SECOND_US, now_us
 from bandit_worker.errors import BanditError
 from bandit_worker.events.context import Context
 from bandit_worker.events.evidence import HOLDOUT_POLICY, PAUSED_POLICY
-from bandit_worker.serving.ids import Id, known_names, listed, optional_id, required_id, segment_id
+from bandit_worker.policies.lots import Lots
+from bandit_worker.serving.ids import (
+    Id,
+    candidate_names,
+    known_names,
+    listed,
+    optional_id,
+    required_id,
+    segment_id,
+)
 from bandit_worker.serving.offers import Offers, Personalization
 from bandit_worker.serving.personal import AffinityModel, SlotScorer, read_relevance
+from bandit_worker.serving.pins import Pins
 from bandit_worker.serving.ranking import ArmId, Ranking, as_logged
 from bandit_worker.serving.sampler import Sampler
 from bandit_worker.serving.versions import Assembly, RankingVersion
@@ -29,6 +40,8 @@ from bandit_worker.settings import Settings
 
 if TYPE_CHECKING:
     from bandit_worker.serving.follower import Follower
+
+_MOST_CACHED_EXPERIMENTS = 2000
 
 
 class Ranker:
@@ -45,6 +58,8 @@ class Ranker:
         self._assembly = Assembly()
         self._samplers: dict[str, Sampler] = {}
         self._follower: Follower | None = None
+        self._settings: Settings | None = None
+        self._cached: set[str] = set()  # the experiments whose samplers may hold draws
         self._start_sampling(seed)
         _RANKERS.add(self)
 
@@ -66,6 +81,7 @@ class Ranker:
         from bandit_worker.serving.follower import Follower  # only this needs librdkafka
 
         ranker = cls(seed, recommender=recommender, list_policy=list_policy)
+        ranker._settings = None if isinstance(source, str) else source
         ranker._follower = Follower(source, ranker.apply)
         if wait != 0:
             ranker._follower.wait_for_start(wait)
@@ -97,36 +113,49 @@ class Ranker:
         relevance: ArrayLike | None = None,
         history: Iterable[Id] = (),
         shown: Iterable[Id] = (),
+        pinned: Mapping[int, ArmId] | None = None,
     ) -> Ranking[ArmId]:
         """Up to `k` distinct candidates in the order to show them, each with its propensity."""
         experiment, user = _name(experiment), optional_id(user, "user")
         session = optional_id(session, "session")
         offered = _offered(candidates, k)
         viewer = _viewer(segment, context, scores, relevance, history, shown, len(offered))
-        sampler = self._samplers.get(experiment, self._blank)
+        sampler = self._sampler(experiment)
         current = sampler.current
+        pins = None if pinned is None else Pins(pinned, k, current.blocked)
         policy = _own_order_policy(current, experiment, user)
         if user is None and not policy and current.holdout > self._random.random():
             policy = HOLDOUT_POLICY
         columns: list[int] = []
         places: list[int] = []
         propensities: list[float] = []
-        if offer := self._offers.make(sampler, offered, k, None if policy else viewer):
-            columns, propensities = offer.slates.draw(self._random)
+        taken = tuple(pins.names) if pins else ()
+        if offer := self._offers.make(sampler, offered, k, None if policy else viewer, taken):
+            if current.sticky and (holder := session if user is None else user) is not None:
+                columns, propensities = offer.slates.draw_by(Lots(experiment, holder, offer.names))
+            else:
+                columns, propensities = offer.slates.draw(self._random)
             places = [offer.places[column] for column in columns]
-        policy = policy or current.policy.name()
+        arms = [offered[place] for place in places]
+        ranks: Sequence[int | None] = columns
+        relevances = None if viewer.relevance is None else viewer.relevance[places].tolist()
+        if pins:
+            arms = pins.among(arms, pins.arms)
+            propensities = pins.among(propensities, [1.0] * len(taken))
+            ranks = pins.among(ranks, [None] * len(taken))
+            relevances = relevances and pins.among(relevances, [None] * len(taken))
         return Ranking(
-            [offered[place] for place in places],
+            arms,
             propensities,
             experiment,
-            policy,
+            policy or current.policy.name(),
             current.version,
             viewer.segment,
             user,
             session,
             context,
-            _ranks=columns,
-            _relevances=None if viewer.relevance is None else viewer.relevance[places].tolist(),
+            _ranks=ranks,
+            _relevances=relevances or None,
         )
 
     def chances(
@@ -143,6 +172,7 @@ class Ranker:
         relevance: ArrayLike | None = None,
         history: Iterable[Id] = (),
         shown: Iterable[Id] = (),
+        pinned: Mapping[int, Id] | None = None,
     ) -> Floats:
         """Slots x candidates: the propensity that `rank` would report for each in each slot.
 
@@ -151,12 +181,20 @@ class Ranker:
         experiment, user = _name(experiment), optional_id(user, "user")
         offered = _offered(candidates, k)
         viewer = _viewer(segment, context, scores, relevance, history, shown, len(offered))
-        sampler = self._samplers.get(experiment, self._blank)
-        own_order = _own_order_policy(sampler.current, experiment, user)
-        chances = np.zeros((len(offered) if k is None else k, len(offered)))
-        if offer := self._offers.make(sampler, offered, k, None if own_order else viewer):
-            filled = offer.slates.chances()
-            chances[: len(filled), offer.places] = filled
+        sampler = self._sampler(experiment)
+        pins = Pins({} if pinned is None else pinned, k, sampler.current.blocked)
+        own_order, taken = _own_order_policy(sampler.current, experiment, user), tuple(pins.names)
+        offer = self._offers.make(sampler, offered, k, None if own_order else viewer, taken)
+        filled = offer.slates.chances() if offer else np.zeros((0, 0))
+        slots = pins.among(range(len(filled)), [-1] * len(taken))
+        chances = np.zeros((max(len(offered), len(slots)) if k is None else k, len(offered)))
+        is_free = np.array(slots, int) >= 0
+        if offer:
+            chances[np.flatnonzero(is_free)[:, None], np.asarray(offer.places)] = filled
+        names = candidate_names(offered) if taken else []
+        for slot, name in zip(np.flatnonzero(~is_free), taken, strict=True):
+            if name in names:
+                chances[slot, names.index(name)] = 1
         return chances
 
     def version(self, experiment: str) -> int | None:
@@ -190,11 +228,24 @@ class Ranker:
     def __exit__(self, *_exception: object) -> None:
         self.close()
 
+    def _sampler(self, experiment: str) -> Sampler:
+        if (sampler := self._samplers.get(experiment)) is None:
+            # A test's first viewers come before its first ranking.
+            is_sticky = self._settings and self._settings.experiment(experiment).sticky
+            return self._sticky_blank if is_sticky else self._blank
+        self._cached.add(experiment)
+        if len(self._cached) > _MOST_CACHED_EXPERIMENTS:
+            self._cached = set()
+            for each in self._samplers.values():
+                each.empty_caches()
+        return sampler
+
     def _start_sampling(self, seed: int | None) -> None:
         self._applying = threading.Lock()
         self._rng = np.random.default_rng(seed)
         self._random = Random(self._rng.bytes(32))
         self._blank = Sampler(RankingVersion.blank(), self._rng)
+        self._sticky_blank = Sampler(replace(RankingVersion.blank(), sticky=True), self._rng)
         self._samplers = {
             experiment: Sampler(sampler.current, self._rng)
             for experiment, sampler in self._samplers.items()

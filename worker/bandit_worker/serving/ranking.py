@@ -34,8 +34,9 @@ class Ranking(Generic[ArmId]):
     session: Id | None = None
     context: Context | None = None
     _impression_id: Id | None = field(default=None, repr=False, compare=False)
-    _ranks: list[int] | None = field(default=None, repr=False, compare=False)  # of `_drawn`
-    _relevances: list[float] | None = field(default=None, repr=False, compare=False)
+    # Of `_drawn`, with None for a pinned arm.
+    _ranks: Sequence[int | None] | None = field(default=None, repr=False, compare=False)
+    _relevances: Sequence[float | None] | None = field(default=None, repr=False, compare=False)
     _drawn: list[ArmId] = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
@@ -73,7 +74,7 @@ class Ranking(Generic[ArmId]):
             "propensities": self.propensities,
             "candidate_ranks": self._of_shown(self._ranks),
             "relevances": self._of_shown(
-                self._relevances and [_short(r) for r in self._relevances]
+                self._relevances and [r and _short(r) for r in self._relevances]
             ),
             "policy": self.policy,
             "version": self.version,
@@ -115,7 +116,7 @@ class Ranking(Generic[ArmId]):
         }
         return {name: value for name, value in event.items() if value is not None}
 
-    def _of_shown(self, of_drawn: Sequence[float] | None) -> list[float | None] | None:
+    def _of_shown(self, of_drawn: Sequence[float | None] | None) -> list[float | None] | None:
         """It follows an edit of `arms`, and has None for an arm that the caller put in."""
         if of_drawn is None:
             return None

@@ -10,6 +10,7 @@ import numpy as np
 from bandit_worker.arrays import Floats
 from bandit_worker.events.context import Context, category, features
 from bandit_worker.policies.arms import Arms, RequestTerms
+from bandit_worker.policies.lots import text_seed
 from bandit_worker.policies.slates import NORMAL_REACH, SlateSource
 from bandit_worker.serving.versions import UNSEEN_ROW, RankingVersion
 
@@ -50,6 +51,7 @@ class Memo(Generic[V]):
 class Offer(NamedTuple):
     """What can be served from one list of candidates."""
 
+    names: Sequence[str]
     places: Sequence[int]  # for each column of `slates`, its index in the caller's list
     slates: SlateSource
 
@@ -57,8 +59,12 @@ class Offer(NamedTuple):
 class Sampler:
     def __init__(self, current: RankingVersion, rng: np.random.Generator) -> None:
         self.current = current
-        self.seed = int(rng.integers(2**63))
+        # Sticky shares must not move by the luck of the draws, between versions or processes.
+        self.seed = text_seed(current.experiment) if current.sticky else int(rng.integers(2**63))
         self.rng = np.random.default_rng([self.seed, 1])
+        self.empty_caches()
+
+    def empty_caches(self) -> None:
         self.offers: Memo[Offer] = Memo(OFFER_BYTES)
         self.draws: Memo[dict[str, bytes]] = Memo(DRAW_BYTES)
         self.normals: dict[int, Floats] = {}  # by the pool's size
@@ -99,14 +105,14 @@ class SegmentView:
             joined = b"".join(map(self._draw_missing(names, size, drawn).__getitem__, names))
         return np.frombuffer(joined, np.float32).reshape(len(names), size)
 
-    def normal_draws(self, count: int) -> Floats:
-        size = pool_size(count)
+    def normal_draws(self, names: Sequence[str]) -> Floats:
+        count, size = len(names), pool_size(len(names))
         if len(drawn := self.sampler.normals.get(size, ())) < count:
             # From the seed, so that a longer table begins with the shorter one.
             rng = np.random.default_rng([self.sampler.seed, 2, size])
             drawn = rng.standard_normal((max(count, 2 * len(drawn)), size), np.float32)
             self.sampler.normals[size] = drawn.clip(-NORMAL_REACH, NORMAL_REACH, out=drawn)
-        return drawn[:count]  # type: ignore[return-value]
+        return self._dealt(drawn[:count], names)  # type: ignore[arg-type]
 
     def taste_columns(self, context: Context) -> tuple[int, ...]:
         found = (
@@ -115,9 +121,15 @@ class SegmentView:
         )
         return tuple(column for column in found if column is not None)
 
-    def uniform_draws(self, count: int) -> Floats:
+    def uniform_draws(self, names: Sequence[str]) -> Floats:
         rng = np.random.default_rng(self.sampler.seed)
-        return rng.random((count, pool_size(count)), np.float32)
+        return self._dealt(rng.random((len(names), pool_size(len(names))), np.float32), names)
+
+    def _dealt(self, rows: Floats, names: Sequence[str]) -> Floats:
+        """Where arms are sticky, each gets the same row in any order of the candidates."""
+        if not self.sampler.current.sticky:
+            return rows
+        return rows[np.argsort(sorted(range(len(names)), key=names.__getitem__))]
 
     def _draw_missing(
         self, names: Sequence[str], size: int, drawn: dict[str, bytes]
@@ -127,8 +139,12 @@ class SegmentView:
         drawn = memo.entries.setdefault((self.segment, size), {})
         missing = [name for name in names if name not in drawn]
         arms = self.arms(missing)
-        shape = (len(missing), size)
-        rates = self.sampler.rng.beta(arms.draw_alpha[:, None], arms.draw_beta[:, None], shape)
+        alpha, beta = arms.draw_alpha[:, None], arms.draw_beta[:, None]
+        if self.sampler.current.sticky:
+            own = (np.random.default_rng(text_seed(name, self.sampler.seed)) for name in missing)
+            rates = np.array([rng.beta(alpha[n], beta[n], size) for n, rng in enumerate(own)])
+        else:
+            rates = self.sampler.rng.beta(alpha, beta, (len(missing), size))
         for name, row in zip(missing, rates.astype(np.float32), strict=True):
             drawn.setdefault(name, row.tobytes())  # another thread's draws may be in use by now
         return drawn

@@ -41,6 +41,10 @@ class RankingVersion:
     taste_columns: dict[str, dict[str | None, int]] = field(
         default_factory=dict
     )  # by feature, then value
+    experiment: str = ""
+    sticky: bool = False
+    winner: str | None = None
+    floors: dict[str, float] = field(default_factory=dict)
 
     @classmethod
     def blank(cls) -> RankingVersion:
@@ -77,6 +81,10 @@ class RankingVersion:
             frozenset(name for message in messages for name in message.blocked),
             features,
             _taste_columns(first),
+            first.experiment,
+            first.sticky,
+            first.winner,
+            {name: share for message in messages for name, share in message.floors},
         )
 
 

@@ -30,6 +30,8 @@ class ExperimentSettings(Section):
     half_life: PositiveDuration = timedelta(days=7)
     retire_after: PositiveDuration = timedelta(days=7)
     holdout: Share = 0.0
+    winner_at: Annotated[float, Field(ge=0.6, lt=1)] | Literal[False] = False
+    sticky: bool = False
 
     prior: tuple[Positive, Positive] | None = None
     explore_trials: PositiveInt = 10_000

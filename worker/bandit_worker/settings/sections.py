@@ -1,29 +1,43 @@
 """Every setting and its default."""
 
 from datetime import timedelta
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, PositiveInt, ValidationInfo, field_validator
+from pydantic import AfterValidator, Field, PositiveInt, ValidationInfo, field_validator
 
 from bandit_worker.errors import BanditError
 from bandit_worker.settings.base import ClientProperties, Duration, PositiveDuration, Section
 from bandit_worker.settings.events import FieldSettings, WhereSettings
 from bandit_worker.settings.experiment import ExperimentSettings
 from bandit_worker.settings.kafka import KafkaSettings
+from bandit_worker.settings.patterns import closest_pattern
 from bandit_worker.settings.secrets import TextOrFile
 
 
-class MetricsSettings(Section):
-    listen: str = "127.0.0.1:9464"
-    top_arms: int = Field(default=5, ge=0, le=100)
+def _is_host_and_port(listen: str) -> str:
+    host, _, port = listen.rpartition(":")
+    if not (host and port.isdecimal() and int(port) < 2**16):
+        raise ValueError('must be a host and a port, such as "127.0.0.1:9464"')
+    return listen
 
-    @field_validator("listen")
-    @classmethod
-    def _is_host_and_port(cls, listen: str) -> str:
-        host, _, port = listen.rpartition(":")
-        if not (host and port.isdecimal() and int(port) < 2**16):
-            raise ValueError('must be a host and a port, such as "127.0.0.1:9464"')
-        return listen
+
+Address = Annotated[str, AfterValidator(_is_host_and_port)]
+
+
+class MetricsSettings(Section):
+    listen: Address = "127.0.0.1:9464"
+    top_arms: int = Field(default=5, ge=0, le=100)
+    experiments: PositiveInt = 1000
+
+
+class ServeSettings(Section):
+    listen: Address = "127.0.0.1:9465"
+    token: TextOrFile = Field(default="", repr=False)
+    processes: int = Field(default=1, ge=1, le=256)
+
+
+class HistorySettings(Section):
+    keep: Duration = timedelta(days=90)
 
 
 class LogSettings(Section):
@@ -42,7 +56,7 @@ class LimitSettings(Section):
     id_bytes: int = Field(default=256, ge=1, le=1024)  # two must fit one Postgres index entry
     arms_per_impression: int = Field(default=1000, ge=1, le=30_000)
     context_bytes: PositiveInt = 4096
-    experiments: PositiveInt = 1000
+    experiments: PositiveInt = 20_000
     segments_per_experiment: PositiveInt = 1000
     arms_per_experiment: PositiveInt = 1_000_000
     open_trials: int = Field(default=50_000_000, ge=1, le=1_000_000_000)
@@ -56,6 +70,8 @@ class Settings(Section):
     kafka: KafkaSettings = KafkaSettings()
     schema_registry: ClientProperties = Field(default={}, repr=False)
     metrics: MetricsSettings = MetricsSettings()
+    serve: ServeSettings = ServeSettings()
+    history: HistorySettings = HistorySettings()
     log: LogSettings = LogSettings()
     join: JoinSettings = JoinSettings()
     limits: LimitSettings = LimitSettings()
@@ -101,5 +117,8 @@ class Settings(Section):
             raise BanditError(f'goal = "{goal}" needs kafka.conversions, the topic that has them')
 
     def experiment(self, name: str) -> ExperimentSettings:
-        """An experiment's own section, or `[defaults]` if it has none."""
-        return self.experiments.get(name, self.defaults)
+        """An experiment's own section, else that of a pattern, else `[defaults]`."""
+        if (own := self.experiments.get(name)) is not None:
+            return own
+        pattern = closest_pattern(name, tuple(self.experiments))
+        return self.defaults if pattern is None else self.experiments[pattern]

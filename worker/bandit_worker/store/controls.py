@@ -6,7 +6,8 @@ from contextlib import contextmanager
 
 import sqlalchemy as sa
 
-from bandit_worker.controls import ArmPrior, Controls
+from bandit_worker.clock import now_us
+from bandit_worker.controls import ArmPrior, Controls, Standing, require_room_for
 from bandit_worker.store import tables
 from bandit_worker.store.database import Database
 from bandit_worker.store.leases import new_epoch
@@ -21,13 +22,62 @@ def read_controls(connection: sa.Connection) -> dict[str, Controls]:
     priors: defaultdict[str, dict[str, ArmPrior]] = defaultdict(dict)
     for experiment, arm, mean, strength in connection.execute(sa.select(tables.priors)):
         priors[experiment][arm] = ArmPrior(mean, strength)
+    floors: defaultdict[str, dict[str, float]] = defaultdict(dict)
+    for experiment, arm, share in connection.execute(sa.select(tables.floors)):
+        floors[experiment][arm] = share
     switches = {row[0]: row[1:] for row in connection.execute(sa.select(tables.controls))}
+    ended = sa.select(*tables.verdicts.c["experiment", "winner", "decided_us"])
+    verdicts = {row[0]: row[1:] for row in connection.execute(ended)}
 
     controls = {}
-    for name in sorted({*blocked, *priors, *switches}):
+    for name in sorted({*blocked, *priors, *floors, *switches, *verdicts}):
         paused, holdout = switches.get(name, (None, None))
-        controls[name] = Controls(frozenset(blocked[name]), bool(paused), holdout, priors[name])
+        winner, decided_us = verdicts.get(name, (None, None))
+        controls[name] = Controls(
+            frozenset(blocked[name]),
+            bool(paused),
+            holdout,
+            priors[name],
+            floors[name],
+            winner,
+            finished_us=None if winner is None else decided_us,
+            reopened=name in verdicts and winner is None,
+        )
     return controls
+
+
+def read_verdicts(connection: sa.Connection) -> dict[str, Standing]:
+    """Each finished experiment's winner, as it stood at the finish."""
+    verdicts = tables.verdicts
+    query = sa.select(*verdicts.c["experiment", "winner", "chance_best", "lead", "lift"])
+    rows = connection.execute(query.where(verdicts.c.winner.is_not(None)))
+    return {name: Standing(*standing) for name, *standing in rows}
+
+
+def add_verdicts(connection: sa.Connection, verdicts: Mapping[str, Standing]) -> None:
+    """The publisher's. An operator's that came first stands, and will be noticed as any change."""
+    rows = [_verdict_row(name, standing) for name, standing in verdicts.items()]
+    connection.execute(insert(connection, tables.verdicts).on_conflict_do_nothing(), rows)
+
+
+def set_verdict(database: Database, experiment: str, standing: Standing | None) -> None:
+    """None reopens it."""
+    with _changing(database) as connection:
+        connection.execute(tables.verdicts.delete().filter_by(experiment=experiment))
+        connection.execute(tables.verdicts.insert(), _verdict_row(experiment, standing))
+
+
+def set_floor(database: Database, experiment: str, arm: str, share: float, holdout: float) -> None:
+    """0 clears it."""
+    floors = tables.floors
+    with _changing(database) as connection:
+        connection.execute(floors.delete().filter_by(experiment=experiment, arm=arm))
+        if share:
+            own = sa.select(floors.c.arm, floors.c.share).filter_by(experiment=experiment)
+            require_room_for(
+                {row[0]: row[1] for row in connection.execute(own)} | {arm: share}, holdout
+            )
+            connection.execute(floors.insert().values(experiment=experiment, arm=arm, share=share))
 
 
 def block_arms(database: Database, experiment: str, arms: Collection[str]) -> None:
@@ -61,6 +111,11 @@ def save_priors(database: Database, experiment: str, priors: Mapping[str, ArmPri
     with _changing(database) as connection:
         connection.execute(tables.priors.delete().where(tables.priors.c.experiment == experiment))
         connection.execute(insert_columns(connection, tables.priors, columns))
+
+
+def _verdict_row(experiment: str, standing: Standing | None) -> dict[str, object]:
+    figures = zip(("winner", "chance_best", "lead", "lift"), standing or (), strict=False)
+    return {"experiment": experiment, "decided_us": now_us(), **dict(figures)}
 
 
 @contextmanager

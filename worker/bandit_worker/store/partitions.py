@@ -27,6 +27,7 @@ from bandit_worker.store.conversions import StoredMemory, add_conversions
 from bandit_worker.store.database import Database
 from bandit_worker.store.exchange import Delivery
 from bandit_worker.store.formats import JOURNAL
+from bandit_worker.store.history import add_history
 from bandit_worker.store.replays import replayed_spans
 from bandit_worker.store.statements import unrepeatable_id
 from bandit_worker.store.totals import add_totals
@@ -39,7 +40,7 @@ _TALLYING_PATIENCE_S = 15
 
 class PartitionStore:
     def __init__(self, database: Database, settings: Settings, holder: str) -> None:
-        self._database, self._settings, self._holder = database, settings, holder
+        self._database, self.settings, self._holder = database, settings, holder
         self._assignment, self._epoch = Assignment(frozenset(), 1), 0
         self._blocks = BlockWriter(blocks.EVERY_SHARD)
         self._horizons_us: Ints = np.empty(0, np.int64)  # as they are stored
@@ -71,7 +72,7 @@ class PartitionStore:
 
     def load(self, clock: Clock, mixed: bool = False) -> Share:
         """The state of what was taken."""
-        assignment, settings = self._assignment, self._settings
+        assignment, settings = self._assignment, self.settings
         holding = blocks.Holding(assignment.shards, settings.join.by == "user")
         with self._database.reading() as connection:
             if not (checkpoint := checkpoints.read_checkpoint(connection)):
@@ -120,8 +121,9 @@ class PartitionStore:
         mail = list(exchange.addressed(settled.mail, delivery.addresses))
         mail += exchange.to_oneself(unfetched, shards)
         entry = pack(changes.journal_entry().trimmed()) if changes else None
-        epoch = leases.new_epoch()
-        with self._database.writing(_patience_s(len(changes.totals))) as connection:
+        hourly = changes.hourly() if changes and self.settings.history.keep else None
+        epoch, rows = leases.new_epoch(), len(changes.totals) + len(hourly or ())
+        with self._database.writing(_patience_s(rows)) as connection:
             # 1. The large values go first, while no lock is held that another worker could want.
             self._blocks.add(connection)
             exchange.send(connection, mail)
@@ -149,6 +151,8 @@ class PartitionStore:
                 self._memory.write(connection)
                 add_conversions(connection, changes.converted)
             # 6. The counts go last, because all workers queue for the same arms.
+            if hourly:
+                add_history(connection, hourly)
             add_totals(connection, changes.totals)
         self._epoch = epoch
 

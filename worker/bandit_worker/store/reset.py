@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import sqlalchemy as sa
@@ -21,11 +21,13 @@ from bandit_worker.join.blocks import (
 )
 from bandit_worker.join.changes import Totals
 from bandit_worker.join.conversions.attribution import Attribution
+from bandit_worker.join.hourly import Hourly
 from bandit_worker.settings import Settings
 from bandit_worker.store import tables
 from bandit_worker.store.blocks import add_blocks, block_row, pages, read_blocks
 from bandit_worker.store.conversions import StoredMemory, add_conversions, read_conversions
 from bandit_worker.store.database import Database
+from bandit_worker.store.history import add_history
 from bandit_worker.store.model import editing_model
 from bandit_worker.store.replays import read_replays
 from bandit_worker.store.totals import COUNTED, add_totals
@@ -63,6 +65,7 @@ def reset_experiment(database: Database, settings: Settings, experiment: str) ->
         forgotten = counts_of(connection, experiment)
         _delete_counts(connection, experiment)
         model.forget(experiment)
+        connection.execute(tables.verdicts.delete().filter_by(experiment=experiment))
         for _, block in _stored_blocks(connection, "trials"):
             trials = unpack_trials(block)
             own = trials[trials.experiment.equals(experiment)].singly()
@@ -72,12 +75,18 @@ def reset_experiment(database: Database, settings: Settings, experiment: str) ->
 
 
 def replace_counts(
-    connection: sa.Connection, experiment: str, totals: Totals, blocks: Sequence[Block]
+    connection: sa.Connection,
+    experiment: str,
+    totals: Totals,
+    hourly: Hourly | None,
+    blocks: Sequence[Block],
 ) -> None:
-    """Replaces totals, open trials and credits. The workers must be fenced."""
+    """Replaces totals, history, open trials and credits. The workers must be fenced."""
     _delete_counts(connection, experiment)
     _delete_open_trials(connection, experiment)
     add_totals(connection, totals)
+    if hourly:
+        add_history(connection, hourly)
     add_blocks(connection, blocks)
 
 
@@ -98,7 +107,10 @@ def replace_conversions(
         return nullcontext(connection)
 
     stored = Attribution(settings.join, memory := StoredMemory(settings.join, same, same))
-    clicks, lines = recount.matched_clicks(experiment), recount.memory.lines.rows
+    (own, rivals), lines = recount.clicks_of(experiment), recount.memory.lines.rows
+    # A rival that the workers remember keeps its own tally, and any other earns nothing.
+    rivals = replace(rivals, tally=np.zeros_like(rivals.tally))
+    clicks = rivals.concatenate([rivals, stored.to_remember(own)])
     from_us = stored.remembered_from_us
     open_ = stored.step(
         clicks[clicks.ts_us >= from_us], lines[lines.ts_us >= from_us], Counter()
@@ -112,7 +124,7 @@ def replace_conversions(
 
 
 def _delete_counts(connection: sa.Connection, experiment: str) -> None:
-    for table in (tables.arms, tables.conversions, tables.replays):
+    for table in (tables.arms, tables.history, tables.conversions, tables.replays):
         connection.execute(table.delete().where(table.c.experiment == experiment))
 
 

@@ -48,6 +48,14 @@ arms = sa.Table(
     *_key("experiment", "arm"),
     *_required(sa.BigInteger, "impressions", "clicks", "first_streamed_us", "last_seen_us"),
 )
+history = sa.Table(  # behind the view `arm_history`
+    "bandit_history",
+    metadata,
+    sa.Column("hour_us", sa.BigInteger, primary_key=True),
+    *_key("experiment", "arm"),
+    *_required(sa.BigInteger, "impressions", "clicks"),
+    sa.Index("bandit_history_by_experiment", "experiment"),
+)
 topics = sa.Table("bandit_topics", metadata, *_key("role"), *_required(sa.Text, "name", "id"))
 partitions = sa.Table(  # of the impression topic; a lease on one stands for a share of all work
     "bandit_partitions",
@@ -152,4 +160,15 @@ controls = sa.Table(
 blocked_arms = sa.Table("bandit_blocked_arms", metadata, *_key("experiment", "arm"))
 priors = sa.Table(
     "bandit_priors", metadata, *_key("experiment", "arm"), *_required(sa.Double, "mean", "strength")
+)
+floors = sa.Table(
+    "bandit_floors", metadata, *_key("experiment", "arm"), *_required(sa.Double, "share")
+)
+verdicts = sa.Table(  # the publisher writes these too
+    "bandit_verdicts",
+    metadata,
+    *_key("experiment"),
+    *_required(sa.BigInteger, "decided_us"),
+    sa.Column("winner", _Id),  # null once it is reopened
+    *(sa.Column(name, sa.Double) for name in ("chance_best", "lead", "lift")),
 )

@@ -1,5 +1,7 @@
 """Each arm's exact counts."""
 
+from typing import NamedTuple
+
 import sqlalchemy as sa
 
 from bandit_worker.join.changes import Totals
@@ -41,3 +43,17 @@ def read_totals(
 
 def experiment_names(connection: sa.Connection) -> list[str]:
     return list(connection.scalars(sa.select(arms.c.experiment).where(COUNTED).distinct()))
+
+
+class ExperimentTotals(NamedTuple):
+    arms: int
+    impressions: int
+    clicks: int
+    last_seen_us: int
+
+
+def read_experiment_totals(connection: sa.Connection) -> dict[str, ExperimentTotals]:
+    counts = sa.func.count(), sa.func.sum(arms.c.impressions), sa.func.sum(arms.c.clicks)
+    query = sa.select(arms.c.experiment, *counts, sa.func.max(arms.c.last_seen_us))
+    rows = connection.execute(query.where(COUNTED).group_by(arms.c.experiment))
+    return {name: ExperimentTotals(*map(int, totals)) for name, *totals in rows}

@@ -63,7 +63,9 @@ def _deaf_to_signals() -> Iterator[None]:
         yield
         return
     resource_tracker.ensure_running()  # or the first start would undo the mask
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})
+    before = signal.pthread_sigmask(
+        signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
+    )
     try:
         yield
     finally:

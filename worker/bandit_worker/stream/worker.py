@@ -1,4 +1,4 @@
-"""The worker's life. Start-up, rebalance and recovery are one path: drop memory and load again."""
+"""The worker's life. Start-up, rebalance, reload and recovery are one path: load afresh."""
 
 import logging
 import socket
@@ -40,7 +40,7 @@ class Worker:
         self, settings: Settings, stopping: threading.Event, cluster: Cluster | None = None
     ) -> None:
         settings.require_conversions_for_goals()
-        self._settings = settings
+        self._settings = self._wanted = settings
         self._stopping = stopping
         self._schemas = open_registry(settings, stopping)
         self._database = Database(settings.database_url)
@@ -78,7 +78,19 @@ class Worker:
                     self._stopping.wait(_RETRY_S)
                 self._metrics.show_share(None)
 
+    def reload(self, settings: Settings) -> None:
+        """Takes over the experiments' settings, and no others. Any thread may call it."""
+        new = {"defaults": settings.defaults, "experiments": settings.experiments}
+        wanted = self._wanted.model_copy(update=new)
+        wanted.require_conversions_for_goals()
+        if others := [name for name, own in wanted if own != getattr(settings, name)]:
+            log.warning("changes to %s need a restart", ", ".join(others))
+        if wanted != self._wanted:
+            self._wanted = self._publisher.settings = wanted
+        log.info("the experiments' settings are reloaded")
+
     def _take_a_turn(self) -> None:
+        self._settings = self._store.settings = self._wanted
         if self._schemas:
             self._schemas.retry()  # a load would be wasted, since the same messages come again
         topics = self._prepare()
@@ -105,7 +117,8 @@ class Worker:
 
     def _count(self, counting: Counting, assigned: frozenset[int]) -> None:
         def ending() -> bool:
-            return self._stopping.is_set() or self._membership.assigned != assigned
+            is_reloaded = self._wanted is not self._settings
+            return self._stopping.is_set() or is_reloaded or self._membership.assigned != assigned
 
         held, open_trials = sorted(self._store.partitions), counting.share.join.trials.count()
         log.info("counting partitions %s, with %d open trials", held, open_trials)

@@ -31,7 +31,7 @@ def judge_attribution(meeting: Meeting, sampler: TopicSampler, settings: Setting
         return Finding("warning", "cannot tell, since the samples cover different times")
 
     attribution, outcomes = Attribution(settings.join, Memory()), Counter[Outcome]()
-    attribution.step(clicks, attribution.lines_of(lines), outcomes)
+    attribution.step(attribution.to_remember(clicks), attribution.lines_of(lines), outcomes)
     matched = outcomes[Outcome.CONVERSION_CREDITED]
     judged = matched + outcomes[Outcome.CONVERSION_WITHOUT_CLICK]
     causes = _unknown_ids(lines, shown.events, clicks)

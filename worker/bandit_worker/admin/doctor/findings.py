@@ -15,6 +15,7 @@ from bandit_worker.clock import duration_us
 from bandit_worker.events.columns import Impressions
 from bandit_worker.events.context import LONGEST_NAME, category
 from bandit_worker.settings import Settings
+from bandit_worker.settings.patterns import name_pattern
 
 Status = Literal["ok", "warning", "failed", "skipped"]
 
@@ -110,7 +111,11 @@ def describe_experiments(sample: TopicSample[Impressions], settings: Settings) -
             finding.details.append(
                 "a relevance that is not above 0 is absent: for signed scores, log exp(score)"
             )
-    for name in sorted(settings.experiments.keys() - {names[code] for code, _ in largest}):
-        finding.status = "warning"
-        finding.details.append(f"the settings name experiment {name}, which is not in the sample")
+    sampled = {names[code] for code, _ in largest}
+    for name in sorted(settings.experiments.keys() - sampled):
+        if not any(map(name_pattern(name).match, sampled)):
+            finding.status = "warning"
+            finding.details.append(
+                f"the settings name experiment {name}, which is not in the sample"
+            )
     return finding

@@ -28,6 +28,7 @@ from bandit_worker.settings.sections import JoinSettings
 from bandit_worker.store.census import take_census
 from bandit_worker.store.conversions import add_conversions
 from bandit_worker.store.database import Database
+from bandit_worker.store.history import add_history
 from bandit_worker.store.model import editing_model
 from bandit_worker.store.replays import add_replay, read_replays, streamed_span
 from bandit_worker.store.totals import add_totals
@@ -93,6 +94,8 @@ def replay_logs(
             for chunk, changes in _count(join, trials):
                 not_streamed = np.full(len(changes.totals), FAR_AHEAD_US)
                 add_totals(connection, replace(changes.totals, first_seen_us=not_streamed))
+                if settings.history.keep:
+                    add_history(connection, changes.hourly())
                 converted = None
                 if not np.isnan(chunk.conversions[0]):
                     add_conversions(connection, converted := chunk.converted(changes.clicked))

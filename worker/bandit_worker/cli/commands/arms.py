@@ -16,18 +16,28 @@ def arms(
         int | None,
         typer.Option(min=1, help=f"Arms to list for each experiment: {_TOP}, or all as JSON."),
     ] = None,
+    plot: options.Plot = None,
     config: options.Config = None,
     database: options.Database = None,
     json: options.Json = False,
 ) -> None:
-    """Show counts, posteriors and intervals, or explain one arm."""
-    from bandit_worker.admin.arms import read_statuses
+    """Show counts, posteriors and intervals, explain one arm, or plot the history."""
+    from bandit_worker.admin.arms import read_busiest_history, read_statuses
     from bandit_worker.cli import arm_tables
 
+    if plot:
+        options.check_plot_path(plot)
+        if experiment is None:
+            raise BanditError("--plot draws one experiment: name it")
     with options.opening(config, database) as (source, settings):
         statuses = read_statuses(source, settings, experiment)
-    if experiment is not None and not statuses:
-        raise BanditError(f"experiment {experiment!r} has not been shown so far")
+        if experiment is not None and not statuses:
+            raise BanditError(f"experiment {experiment!r} has not been shown so far")
+        if plot and experiment:
+            from bandit_worker.cli import history_plot
+
+            hourly = read_busiest_history(source, experiment, history_plot.ARMS)
+            history_plot.draw(hourly, experiment, statuses[0].controls.finished_us, plot)
     if arm is not None:
         (status,) = statuses
         if arm not in status.arms:

@@ -2,15 +2,18 @@ import logging
 import os
 import threading
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import typer
+from threadpoolctl import threadpool_limits
 
 from bandit_worker.cli.options import Config, settings_from
-from bandit_worker.cli.signals import stop_on_signal
+from bandit_worker.cli.signals import event_on_hangup, stop_on_signal
 from bandit_worker.collector import collect_seldom
 from bandit_worker.errors import BanditError
 from bandit_worker.monitoring.logs import configure_logs
+from bandit_worker.settings import Settings
 
 log = logging.getLogger(__name__)
 
@@ -19,8 +22,8 @@ _SHUTDOWN_S = 20
 
 
 def run(config: Config = None) -> None:
-    """Run the worker until SIGTERM or Ctrl-C."""
-    stopping = stop_on_signal()
+    """Run the worker until SIGTERM or Ctrl-C. SIGHUP reloads the experiments' settings."""
+    stopping, hung_up = stop_on_signal(), event_on_hangup()
     from bandit_worker.stream.worker import Worker
 
     settings = settings_from(config)
@@ -29,8 +32,11 @@ def run(config: Config = None) -> None:
     if config:
         threading.Thread(target=_warn_of_edits, args=(config, stopping), daemon=True).start()
     collect_seldom()
+    threadpool_limits(1)  # our matrices are small, and BLAS's other threads would only spin
     try:
-        Worker(settings, stopping).run()
+        worker = Worker(settings, stopping)
+        threading.Thread(target=_reload, args=(config, hung_up, worker.reload), daemon=True).start()
+        worker.run()
     except BanditError as error:
         log.error("%s", error)  # through the log, which may be JSON
         raise typer.Exit(1) from None
@@ -45,6 +51,17 @@ def _limit_the_shutdown(stopping: threading.Event) -> None:
     os._exit(0)
 
 
+def _reload(
+    config: Path | None, hung_up: threading.Event, apply: Callable[[Settings], None]
+) -> None:
+    while hung_up.wait():
+        hung_up.clear()
+        try:
+            apply(settings_from(config))
+        except (BanditError, OSError) as error:
+            log.error("cannot reload, so the settings stay as they were: %s", error)
+
+
 def _warn_of_edits(config: Path, stopping: threading.Event) -> None:
     def content() -> bytes | None:
         return config.read_bytes() if config.is_file() else None
@@ -52,5 +69,5 @@ def _warn_of_edits(config: Path, stopping: threading.Event) -> None:
     seen = content()
     while not stopping.wait(_WATCH_S):
         if (now := content()) != seen:
-            log.warning("%s has changed; restart the worker to apply it", config)
+            log.warning("%s has changed; send SIGHUP, or restart the worker, to apply it", config)
             seen = now

@@ -16,6 +16,7 @@ from bandit_worker.clock import (
     CLOCK_SKEW_US,
     DAY_US,
     FAR_AHEAD_US,
+    HOUR_US,
     LONG_AGO_US,
     SECOND_US,
     duration_us,
@@ -24,7 +25,11 @@ from bandit_worker.events.columns import Conversions
 from bandit_worker.events.evidence import viewers
 from bandit_worker.events.keys import hash_labels, pair_keys
 from bandit_worker.join.changes import Outcome
-from bandit_worker.join.conversions.last_click import first_sendings, last_clicks
+from bandit_worker.join.conversions.last_click import (
+    first_sendings,
+    last_clicks,
+    shared_among_users,
+)
 from bandit_worker.join.conversions.memory import CLICK_KEYS, Archive, Memory, Row
 from bandit_worker.join.conversions.rows import (
     Attributed,
@@ -36,7 +41,6 @@ from bandit_worker.join.conversions.rows import (
 from bandit_worker.settings.sections import JoinSettings
 
 _HORIZON_STEP_US = 600 * SECOND_US  # so that few commits have anything to delete
-_SOON_US = 3600 * SECOND_US
 _LONGEST_SILENCE_US = 7 * DAY_US
 
 Credits = tuple[RememberedLines, RememberedClicks]
@@ -55,19 +59,28 @@ class Attribution:
         columns = {name: getattr(conversions, name) for name in names}
         return RememberedLines(**columns, from_us=conversions.ts_us - self._window_us)
 
-    def matched_clicks(self, experiment: str) -> MatchedClicks:
-        """All that a memory without a database holds of one experiment."""
+    def clicks_of(self, experiment: str) -> tuple[MatchedClicks, RememberedClicks]:
+        """All that a memory without a database holds of one experiment, and their rivals.
+
+        Those are other experiments' clicks that could take a conversion from them.
+        """
         clicks = self.memory.clicks.rows
-        clicks = clicks[clicks.experiment == hash_labels(Labels.of([experiment]))]
-        experiments, arms = self._names(clicks.tally)
-        return MatchedClicks(
-            **clicks.part(ClicksOnTrials).columns(), experiment=experiments, arm=arms
-        )
+        is_own = clicks.experiment == hash_labels(Labels.of([experiment]))
+        is_rival = np.zeros(len(clicks), bool)
+        for key in (clicks.user, clicks.impression):
+            on_arm = pair_keys(key, clicks.arm)
+            is_rival |= (key != 0) & np.isin(on_arm, on_arm[is_own])
+        own = clicks[is_own]
+        experiments, arms = self._names(own.tally)
+        columns = own.part(ClicksOnTrials).columns()
+        return MatchedClicks(**columns, experiment=experiments, arm=arms), clicks[
+            is_rival & ~is_own
+        ]
 
     def step(
-        self, matched: MatchedClicks, sent: RememberedLines, outcomes: Counter[Outcome]
+        self, clicks: RememberedClicks, sent: RememberedLines, outcomes: Counter[Outcome]
     ) -> Attributed:
-        memory, clicks = self.memory, self.to_remember(matched)
+        memory, clicks = self.memory, self._under_every_user(clicks)
         touched = np.concatenate([self._lines_awaiting(clicks).conversion, sent.conversion])
         if not len(touched):
             memory.clicks.add(clicks)
@@ -120,7 +133,7 @@ class Attribution:
     ) -> RememberedClicks:
         """Most orders follow a click on their arm soon, and then no older click can matter."""
         archive, apart_us = self.memory.clicks, self._clicks_apart_us
-        soon_us = int(new.ts_us.min(initial=FAR_AHEAD_US)) - _SOON_US
+        soon_us = int(new.ts_us.min(initial=FAR_AHEAD_US)) - HOUR_US
         recent = _with_keys_of(new, archive, soon_us - apart_us)
         lines, clicks = last_clicks(new[new.arm != 0], recent.concatenate([recent, fresh]))
         rest = new[~np.isin(new.keys(), lines.keys()[clicks.ts_us >= soon_us])]
@@ -129,7 +142,23 @@ class Attribution:
         return recent.concatenate([recent, _with_keys_of(rest, archive, from_us)])
 
     def _open(self, lines: RememberedLines) -> RememberedLines:
-        return lines.only(lines.ts_us >= self.memory.horizon_us)
+        """Nor is a line open if it may repeat a final one, with or without its arm."""
+        is_open, has_arm = lines.ts_us >= self.memory.horizon_us, lines.arm != 0
+        final = pair_keys(lines.conversion, has_arm.astype(np.uint64))[~is_open]
+        other_form = pair_keys(lines.conversion, (~has_arm).astype(np.uint64))
+        return lines.only(is_open & ~np.isin(other_form, final))
+
+    def _under_every_user(self, clicks: RememberedClicks) -> RememberedClicks:
+        """Where a trial's clicks name different users, a search for any must find the first."""
+        repeats = clicks[~clicks.is_credited]
+        if not len(repeats):
+            return clicks
+        from_us = int(repeats.shown_us.min()) - CLOCK_SKEW_US
+        known = self.memory.clicks.find("impression", repeats.impression, from_us)
+        own = clicks.concatenate([known, clicks])
+        return clicks.concatenate(
+            [clicks, shared_among_users(own[np.isin(own.trials(), repeats.trials())])]
+        )
 
     def to_remember(self, clicks: MatchedClicks) -> RememberedClicks:
         experiments, arms = clicks.experiment, clicks.arm

@@ -45,15 +45,26 @@ def last_clicks(
     return lines[line[once]], clicks[click[once]]
 
 
+def shared_among_users(clicks: RememberedClicks) -> RememberedClicks:
+    """For each trial whose clicks name several users: its first click, under each of them."""
+    trial = np.unique(clicks.trials(), return_inverse=True)[1]
+    pair = np.unique(pair_keys(clicks.trials(), clicks.user), return_index=True)[1]
+    pair = pair[np.bincount(trial[pair])[trial[pair]] > 1]
+    return replace(_first_clicks(clicks, clicks.trials())[trial[pair]], user=clicks.user[pair])
+
+
 def _credited_in_time_order(clicks: RememberedClicks) -> RememberedClicks:
-    """Each credited click once, dated as its trial's earliest click, whichever was read first."""
-    keys = pair_keys(clicks.trials(), clicks.user)
+    each = _first_clicks(clicks, pair_keys(clicks.trials(), clicks.user))
+    each = each.only(each.is_credited)
+    return each[np.lexsort((each.tally, each.trials(), each.ts_us))]
+
+
+def _first_clicks(clicks: RememberedClicks, keys: Hashes) -> RememberedClicks:
+    """By rising key: the credited click, dated as the earliest, whichever was read first."""
     # A rebuild remembers a click again under a later tally, which then stands.
     order = np.lexsort((-clicks.tally, ~clicks.is_credited, keys))
     starts = np.flatnonzero(run_starts(keys[order]))
-    each = replace(clicks[order[starts]], ts_us=np.minimum.reduceat(clicks.ts_us[order], starts))
-    each = each.only(each.is_credited)
-    return each[np.lexsort((each.tally, each.trials(), each.ts_us))]
+    return replace(clicks[order[starts]], ts_us=np.minimum.reduceat(clicks.ts_us[order], starts))
 
 
 def _latest(

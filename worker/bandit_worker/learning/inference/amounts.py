@@ -19,6 +19,7 @@ _USUAL_SPREAD, _USUAL_SPREAD_ORDERS = 0.8, 2.0
 _LEAST_BOUNDING_SPREAD = 0.4
 _ARM_SPREADS = 2 ** np.arange(-5, 2.5, 0.5)
 _ARM_SPREAD_PRIOR = -(np.log(_ARM_SPREADS / 0.5) ** 2) / 2
+_MOST_VARIANCE = 1.5  # or mere ignorance would raise an arm's mean without bound
 _WITNESSES = 2.5  # a value counts in full once more orders than this are as large
 _PLAUSIBLE_SPREADS = 3.0  # or if it is within this many of the arm's median
 _SHAPE_ORDERS = 100  # that an arm needs for the shape of its amounts to count for half
@@ -36,7 +37,9 @@ class Amounts:
         cells, cell = distinct(sums.cell)
         faded = now.fading(sums.buckets.mean_us)[sums.bucket]
         orders, amount = (sum_by(cell, sums.kind(kind) * faded) for kind in (ORDERS, AMOUNT))
-        held = orders > 1e-3 * orders.max(initial=0)
+        # A credit that has moved away leaves a residue, beside what was once in its cell.
+        moved = sum_by(cell, np.abs(sums.kind(ORDERS)) * faded)
+        held = orders > 1e-3 * moved + 1e-9 * orders.max(initial=0)
         if not held.any():
             return cls(np.ones(arms), np.zeros(arms), _USUAL_SPREAD)
         orders, (arm, own_range) = orders[held], np.divmod(cells[held], RANGES)
@@ -89,4 +92,5 @@ def _shrunk(own: Floats, precision: Floats) -> tuple[Floats, Floats]:
     chance = chances((fit.sum(axis=1) - np.log(weight.sum(axis=1))) / 2 + _ARM_SPREAD_PRIOR)
     between = np.exp(chance @ np.log(_ARM_SPREADS**2)) + chance @ (1 / weight.sum(axis=1))
     variance = 1 / (1 / between + precision)
-    return variance * (chance @ common / between + own * precision), variance
+    centre = variance * (chance @ common / between + own * precision)
+    return centre, np.minimum(variance, _MOST_VARIANCE)

@@ -11,11 +11,11 @@ from functools import cached_property
 import numpy as np
 
 from bandit_worker.arrays import Floats, Mask, sum_by
-from bandit_worker.clock import SECOND_US
+from bandit_worker.clock import HOUR_US
 from bandit_worker.learning.inference import changes
 from bandit_worker.learning.inference.contexts import ContextTable
 from bandit_worker.learning.inference.effects import ARM_SHAPE, Effects, bounded_exp, fit_effects
-from bandit_worker.learning.inference.observations import HOUR_S, Observations
+from bandit_worker.learning.inference.observations import Observations
 from bandit_worker.learning.inference.rates import Rates
 from bandit_worker.learning.inference.segments import Pairs, Tastes, pair_of_cells
 from bandit_worker.learning.state.buckets import STEADY
@@ -30,7 +30,6 @@ _FITTED_ROWS = 30_000  # so many arms x periods x slots; the thinner arms are po
 _FEWEST_FITTED, _MOST_FITTED = 32, 400
 _LEADING_SHARE = 0.6
 _SHARP_STEP = 1.0  # in the logarithm of the level
-_HOUR_US = HOUR_S * SECOND_US
 
 
 class Corrections:
@@ -47,7 +46,7 @@ class Corrections:
         buckets = sums.buckets
         self.periods = buckets.periods(now.clock_us)
         middles_us = (self.periods.start_us + self.periods.end_us) // 2
-        self._step_hours = np.maximum(np.diff(middles_us), 1) / _HOUR_US
+        self._step_hours = np.maximum(np.diff(middles_us), 1) / HOUR_US
         self.faded = now.fading(buckets.mean_us)  # by bucket, as is the next
         self.arrived = arrived_share(statistics.delays, buckets, now)
         arm, slot = self.places.arm[self.cell], self.places.slot[self.cell]
@@ -128,7 +127,7 @@ class Corrections:
     def ages_now(self) -> Floats:
         """In hours, for each arm."""
         now_us = self.periods.end_us[-1]
-        return np.maximum(now_us - self.statistics.first_shown_us, 0) / _HOUR_US  # type: ignore[no-any-return]
+        return np.maximum(now_us - self.statistics.first_shown_us, 0) / HOUR_US  # type: ignore[no-any-return]
 
     def _fit(self) -> None:
         """The shared effects come first. Tastes and jumps then sharpen them, and they those."""
@@ -146,7 +145,7 @@ class Corrections:
         self._is_even = self._even_periods(effects.levels)
         expected = self.table(self.trials * tastes) * self._usual_rate
         self._even_counts = expected * self._is_even, self._table_clicks * self._is_even
-        half_lives = self._step_hours * _HOUR_US / self.now.half_life_us
+        half_lives = self._step_hours * HOUR_US / self.now.half_life_us
         self._jump_chance, self._jump_variance = changes.jumps(*self._even_counts, half_lives)
 
     def _fit_effects(self, splits: Mask, tastes: Floats | float) -> Effects:

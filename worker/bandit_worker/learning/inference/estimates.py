@@ -147,6 +147,9 @@ class Estimates:
 
     def draws(self, click_rates: Rates, outlook: Outlook, arms: Rows) -> Rates:
         """For these arms, over `scale`."""
+        if self.settings.winner_at:
+            own = click_rates if self.worth is None else self.worth[arms].rewards(click_rates)
+            return exploration.deciding_draws(own)
         if self.worth is None:
             return exploration.draws(click_rates, outlook)
         return self.worth[arms].draws(click_rates, outlook)

@@ -14,6 +14,7 @@ from bandit_worker.learning.inference.rates import Rates
 
 _BOLDNESS = 0.5
 _DEVIATIONS_TO_FIRST = 2.5  # so that a draw seldom passes the index of the very next trial
+_DECIDING_WIDTH = 2.3  # in posterior deviations
 _LEAST_NOISE = 0.3  # in posterior deviations, so that close arms share traffic and swap slots
 
 
@@ -37,6 +38,14 @@ def draws(rates: Rates, outlook: Outlook) -> Rates:
     noise = np.hypot((first - middle) / _DEVIATIONS_TO_FIRST, _LEAST_NOISE * rates.deviation)
     # Never wider than a flat Beta, whose draws would otherwise pile up at 0 and 1.
     return Rates.around(middle, np.maximum(middle * (1 - middle) / noise**2, 2))
+
+
+def deciding_draws(rates: Rates) -> Rates:
+    """For a test that is to end: wider than the posterior, so that close rivals stay on show.
+
+    A verdict needs about as many trials of the runner-up as of the leader, and few of the rest.
+    """
+    return Rates.around(rates.mean, np.maximum(rates.strength / _DECIDING_WIDTH**2, 2))
 
 
 def _index(mean: Floats, strength: Floats, horizon: Floats) -> Floats:

@@ -23,6 +23,7 @@ _CHANCES_PER_CLICK = 1000
 _LEVEL_CONVERSIONS = 30.0  # what the belief that a period converts as the others do is worth
 _LEVEL_WIDTH = 36  # as in `Buckets`: most of a day
 _LEVEL_ROUNDS = 3
+_FADED_AWAY = 0.05  # of one conversion
 _HEADROOM = 10.0  # a draw stays below 1, however hopeful
 
 
@@ -40,12 +41,12 @@ class Worth(Table):
 
     @classmethod
     def of(cls, sums: ConversionSums, goal: Goal, now: Present, arms: int) -> Worth | None:
-        """None before the first conversion."""
+        """None before the first conversion, and once all have faded."""
         now = sums.present(now)
         clicks, conversions, pending = _counts(
             sums, PAID if goal == "value" else CONVERSIONS, now, arms
         )
-        if conversions.sum() < 1e-6:
+        if conversions.sum() < _FADED_AWAY:
             return None
         chances = _CHANCES_PER_CLICK * max(conversions.sum() / max(clicks.sum(), 1), 1)
         pooled = pooled_prior(chances * clicks, conversions, 1 / chances)

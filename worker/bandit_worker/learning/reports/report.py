@@ -7,15 +7,12 @@ from itertools import pairwise
 import numpy as np
 from scipy.special import betaincinv
 
-from bandit_worker.arrays import Floats, Ints, Mask, distinct
+from bandit_worker.arrays import Floats, distinct
 from bandit_worker.learning.inference.estimates import Estimates
 from bandit_worker.learning.inference.rates import Rates
+from bandit_worker.learning.reports.rivals import are_on_offer, chance_best, rivals
 from bandit_worker.learning.state.cells import SLOT_STARTS
 from bandit_worker.learning.state.keys import padded
-
-_DRAWS = 2000
-_CONTENDERS = 1000
-_TRIALS_TO_BE_MISSED = 200  # of other arms, after which an arm's absence says something
 
 
 @dataclass(frozen=True)
@@ -77,11 +74,9 @@ def explain(estimates: Estimates, blocked: Collection[str], rng: np.random.Gener
     rates, names = estimates.rates.blurred(estimates.doubt), estimates.names
     retired = np.ones(estimates.size, bool)
     retired[estimates.live] = False
-    on_offer = ~retired & ~_is_withdrawn(estimates)
-    rivals = [row for row in np.flatnonzero(on_offer).tolist() if names[row] not in blocked]
     columns = {
         "retired": retired,
-        "on_offer": on_offer,
+        "on_offer": are_on_offer(estimates),
         "impressions": estimates.impressions,
         "clicks": estimates.exact_clicks,
         **_factors(estimates),
@@ -92,7 +87,7 @@ def explain(estimates: Estimates, blocked: Collection[str], rng: np.random.Gener
         "mean": rates.mean,
         "low": betaincinv(rates.alpha, rates.beta, 0.025),
         "high": betaincinv(rates.alpha, rates.beta, 0.975),
-        "chance_best": _chance_best(estimates, np.array(rivals, int), rng),
+        "chance_best": chance_best(estimates, rivals(estimates, blocked), rng),
     }
     order, tastes = (
         np.lexsort((-estimates.rewards(rates).mean[:-1], retired[:-1])),
@@ -168,34 +163,3 @@ def _tastes(estimates: Estimates) -> dict[int, dict[str, dict[str, float]]]:
         }
         for place, row in enumerate(estimates.corrections.busiest.tolist())
     }
-
-
-def _is_withdrawn(estimates: Estimates) -> Mask:
-    """Impressions do not list the candidates, and a policy leaves out the arms that it finds poor.
-
-    So an arm that has gone unshown is still on offer, unless it is better than the one that is
-    shown most, or a new arm has come since and may have taken its place.
-    """
-    statistics, corrections = estimates.statistics, estimates.corrections
-    if len(statistics.arms) == 0:
-        return np.zeros(estimates.size, bool)
-    buckets, shown_us = corrections.sums.buckets, statistics.arms.last_shown_us
-    newest_first = np.argsort(-buckets.mean_us)
-    enough = np.cumsum(buckets.trials[newest_first]).searchsorted(_TRIALS_TO_BE_MISSED)
-    lately_us = min(
-        int(buckets.start_us[newest_first].take(enough, mode="clip")),
-        min(statistics.last_shown_us, estimates.now.watermark_us) - estimates.now.window_us,
-    )
-    lately = corrections.by_arm(corrections.counted(1.0 * (buckets.end_us > lately_us)))
-    mean = estimates.rewards(estimates.rates).mean[: len(shown_us)]
-    is_missed = (mean > mean[lately.argmax()]) | (shown_us < statistics.first_shown_us.max())
-    return padded(is_missed & (shown_us < lately_us), estimates.size)
-
-
-def _chance_best(estimates: Estimates, rows: Ints, rng: np.random.Generator) -> Floats:
-    rates = estimates.rewards(estimates.rates.blurred(estimates.own_doubt))
-    rows = rows[rates[rows].contenders(_CONTENDERS)]
-    if len(rows) == 0:
-        return np.zeros(estimates.size)
-    winners = rows[rates[rows].draw(rng, _DRAWS).argmax(axis=1)]
-    return np.bincount(winners, minlength=estimates.size) / _DRAWS

@@ -1,16 +1,18 @@
 """An experiment in a few figures, for metrics."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
 
 from bandit_worker.learning.inference.estimates import Estimates
 from bandit_worker.learning.reports.regret import expected_regret
+from bandit_worker.learning.reports.rivals import chance_best, rivals
 from bandit_worker.learning.state.delays import reached
 from bandit_worker.learning.state.lift import Lift
-from bandit_worker.learning.state.statistics import Statistics
 from bandit_worker.settings.experiment import Goal
 
+_CONTENDERS = 200
 _STEADYING_CLICKS = 10  # older evidence tops up a window that is worth fewer
 
 
@@ -19,6 +21,7 @@ class TopArm:
     arm: str
     mean: float
     traffic_share: float
+    chance_best: float
     reward: float | None  # per trial, in the goal's unit, unless that is clicks or still unknown
 
 
@@ -39,7 +42,11 @@ class Summary:
 
 
 def summarize(
-    experiment: str, estimates: Estimates, top_arms: int, rng: np.random.Generator
+    experiment: str,
+    estimates: Estimates,
+    blocked: Collection[str],
+    top_arms: int,
+    rng: np.random.Generator,
 ) -> Summary:
     statistics, cells = estimates.statistics, estimates.statistics.cells
     trials = estimates.corrections.by_cell(estimates.corrections.recent)
@@ -51,24 +58,27 @@ def summarize(
     busiest, mean = on_offer[np.argsort(-share[on_offer])[:top_arms]], estimates.rates.mean
     goal, worth = estimates.settings.goal, estimates.worth
     rewards = [None] * len(busiest) if worth is None else (mean * worth.mean)[busiest].tolist()
+    per_trial = expected_regret(estimates, trials, on_offer, rng) / total
+    chance = chance_best(estimates, rivals(estimates, blocked), rng, _CONTENDERS)
     return Summary(
         experiment=experiment,
         goal=goal,
         live_arms=len(estimates.live),
         ctr=_recent_ctr(estimates),
         estimated_regret=statistics.regret.get(goal, 0) + uncharged,
-        estimated_regret_per_trial=expected_regret(estimates, trials, on_offer, rng) / total,
+        estimated_regret_per_trial=per_trial,
         top_arm_share=float(share.max()),
         effective_arms=float(1 / (share @ share)) if len(on_offer) else 0.0,
         top_arms=[
-            TopArm(estimates.names[row], float(mean[row]), float(share[row]), reward)
+            TopArm(estimates.names[row], mean.item(row), share.item(row), chance.item(row), reward)
             for row, reward in zip(busiest, rewards, strict=True)
         ],
-        lift=_lift(statistics, goal),
+        lift=lift_of(estimates),
     )
 
 
-def _lift(statistics: Statistics, goal: Goal) -> Lift | None:
+def lift_of(estimates: Estimates) -> Lift | None:
+    statistics, goal = estimates.statistics, estimates.settings.goal
     if goal == "clicks":
         return statistics.cohorts.lift()
     return statistics.conversions.cohorts.lift_in(goal) if statistics.conversions else None

@@ -52,10 +52,11 @@ class Pace:
         age = max(self.decisions - float(self.debut[places.arm].mean()), 0)
         self.shown_age += (age - self.shown_age) * made / (made + self.shown_age / 4 + 1)
 
-    def note_ranking(self) -> None:
-        if self.decisions != self.last_ranking:
-            self.batch = max(self.decisions - self.last_ranking, 0)
-            self.last_ranking = self.decisions
+    def note_ranking(self) -> bool:
+        """Returns whether any list was served since the last."""
+        if served := self.decisions - self.last_ranking:
+            self.batch, self.last_ranking = max(served, 0), self.last_ranking + served
+        return bool(served)
 
     def horizons(self, arms: int, remembered: float, now: Present) -> Floats:
         """The decisions left in each arm's life. Arms past those enrolled have all of it.

@@ -79,9 +79,6 @@ class Statistics:
     def live(self, now: Present) -> Mask:
         return self.arms.last_shown_us >= now.watermark_us - now.retire_after_us
 
-    def is_live(self, now: Present) -> bool:
-        return len(self.arms) > 0 and self.last_shown_us >= now.watermark_us - now.retire_after_us
-
     def has_faded(self, now: Present) -> bool:
         return self.last_shown_us < _faded_before_us(now)
 

@@ -1,0 +1,1 @@
+"""The Ranker over HTTP, for services in any language. It needs the `serve` extra."""
