@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from bandit_worker import Settings
+from bandit_worker import Controls, Settings
 from bandit_worker.learning.intake import Intake
 from bandit_worker.publishing.turns import Turns
-from tests.learning.evidence import evidence, model_with, trials
+from tests.learning.evidence import HOUR, evidence, model_with, trials
 
 NAMES = [f"test-{n}" for n in range(10_000)]
 
@@ -65,3 +65,22 @@ def test_evidence_that_waits_its_turn_is_absorbed_exactly_once():
         counts = [sorted(zip(b.arms, b.impressions, b.clicks, strict=True)) for b in (one, other)]
         assert counts[0] == counts[1]
         assert sorted(one.overall.mean) == pytest.approx(sorted(other.overall.mean), rel=0.02)
+
+
+@pytest.mark.parametrize(("later_s", "arms"), [(20, 4), (400, 4), (20, 5), (3 * HOUR, 4)])
+def test_hurried_beliefs_have_every_count_and_are_close_to_a_whole_fit(later_s, arms):
+    rng, model = np.random.default_rng(0), model_with()
+
+    def absorb(size, from_s, to_s, arms):
+        arm, slot = rng.integers(arms, size=size), rng.integers(2, size=size)
+        shown = trials(arm, np.linspace(from_s, to_s, size), slot)
+        model.absorb(evidence(shown, rng.random(size) < 0.05 * (1 + arm) / (1 + slot)))
+
+    absorb(20_000, 0, 2 * HOUR, 4)
+    model.conclusions("home", Controls())
+    absorb(2000, 2 * HOUR, 2 * HOUR + later_s, arms)
+    hurried, whole = model.conclusions("home", Controls(), hurried=True)[0], model.beliefs("home")
+    assert hurried.clicks.tolist() == whole.clicks.tolist()
+    assert hurried.overall.mean == pytest.approx(whole.overall.mean, rel=0.03)
+    is_reused = later_s < 600 and arms == 4
+    assert (hurried.overall.mean != whole.overall.mean).any() == is_reused

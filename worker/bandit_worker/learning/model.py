@@ -15,6 +15,7 @@ from bandit_worker.learning.beliefs import Beliefs
 from bandit_worker.learning.inference.corrections import Corrections
 from bandit_worker.learning.inference.draws import beliefs_of
 from bandit_worker.learning.inference.estimates import Estimates
+from bandit_worker.learning.inference.groundwork import Groundwork
 from bandit_worker.learning.reports.report import Report, explain
 from bandit_worker.learning.reports.summary import Summary, summarize
 from bandit_worker.learning.reports.verdict import proven_winner, standing_of
@@ -22,9 +23,11 @@ from bandit_worker.learning.state.capacity import Activity, most_recent, worth_h
 from bandit_worker.learning.state.clocks import Clocks, Present
 from bandit_worker.learning.state.statistics import Statistics
 from bandit_worker.packing import pack, unpack
-from bandit_worker.settings import ExperimentSettings, Settings
+from bandit_worker.settings import Settings
 
 SHARED = ""  # the entry of a dump that belongs to no experiment
+
+_MOST_ARMS_HURRIED = 100
 
 
 class Model:
@@ -41,6 +44,7 @@ class Model:
         self._statistics: dict[str, Statistics] = {}
         self._touched: dict[str, None] = {}
         self._ranked_at: dict[str, Present] = {}
+        self._groundwork: dict[str, Groundwork] = {}
         self._live: set[str] = set()
         self._live_until_us = LONG_AGO_US  # `_live` holds while the watermark is before this
         self.unsaved: set[str] = set()  # the experiments whose `dump` may have changed
@@ -143,19 +147,39 @@ class Model:
         return summary
 
     def beliefs(self, experiment: str, priors: Mapping[str, ArmPrior] = {}) -> Beliefs:
-        return beliefs_of(experiment, self._estimates(experiment, priors))
+        return beliefs_of(experiment, self._estimates(experiment, priors, self._now(experiment)))
 
-    def conclusions(self, experiment: str, controls: Controls) -> tuple[Beliefs, Standing | None]:
-        """Its beliefs, and its winner if `winner_at` has just been reached."""
-        settings = self.settings.experiment(experiment)
+    def conclusions(
+        self, experiment: str, controls: Controls, hurried: bool = False
+    ) -> tuple[Beliefs, Standing | None]:
+        """Its beliefs, and its winner if `winner_at` has just been reached.
+
+        `hurried` beliefs have every count, but may rest on the groundwork of the last whole fit.
+        """
+        settings, now = self.settings.experiment(experiment), self._now(experiment)
         if settings.winner_at and controls.winner is not None:
             settings = settings.model_copy(update={"winner_at": False})
-        estimates = self._estimates(experiment, controls.priors, settings=settings)
+        held = self._statistics.get(experiment) or Statistics()
+        earlier = self._groundwork.get(experiment) if hurried else None
+        if earlier and not earlier.holds_for(held, now.clock_us):
+            earlier = None
+        estimates = Estimates(held, settings, now, controls.priors, earlier)
+        if not earlier and 0 < len(held.arms) <= _MOST_ARMS_HURRIED:
+            self._groundwork[experiment] = estimates.corrections.groundwork()
+
         verdict, blocked = None, controls.blocked
         may_finish = settings.winner_at and not (controls.paused or controls.reopened)
         if may_finish and (winner := proven_winner(estimates, blocked, settings.winner_at)):
+            if earlier:
+                return self.conclusions(experiment, controls)
             verdict = standing_of(estimates, blocked, self._rng(estimates), winner)
         return beliefs_of(experiment, estimates), verdict
+
+    def to_hurry(self, experiments: Collection[str]) -> set[str]:
+        """All but the tenth whose whole fit is oldest."""
+        fitted = self._groundwork
+        names = sorted(fitted.keys() & experiments, key=lambda name: fitted[name].clock_us)
+        return set(names[len(names) // 10 + 1 :])
 
     def summary(
         self, experiment: str, priors: Mapping[str, ArmPrior] = {}, blocked: Collection[str] = ()
@@ -185,6 +209,7 @@ class Model:
     def forget(self, experiment: str) -> None:
         self._statistics.pop(experiment, None)
         self._ranked_at.pop(experiment, None)
+        self._groundwork.pop(experiment, None)
         self._live_until_us = LONG_AGO_US
         self.unsaved.add(experiment)
 
@@ -252,15 +277,10 @@ class Model:
         return np.random.default_rng([self._seed, estimates.statistics.pace.decisions])
 
     def _estimates(
-        self,
-        experiment: str,
-        priors: Mapping[str, ArmPrior],
-        settings: ExperimentSettings | None = None,
-        now: Present | None = None,
+        self, experiment: str, priors: Mapping[str, ArmPrior], now: Present
     ) -> Estimates:
         statistics = self._statistics.get(experiment) or Statistics()
-        settings = settings or self.settings.experiment(experiment)
-        return Estimates(statistics, settings, now or self._now(experiment), priors)
+        return Estimates(statistics, self.settings.experiment(experiment), now, priors)
 
     def _last_estimates(self, experiment: str, priors: Mapping[str, ArmPrior]) -> Estimates:
         """Those of a retired experiment are as of its end, before its evidence faded."""
@@ -269,7 +289,7 @@ class Model:
             ended_us = self.last_shown_us(experiment)
             clock_us = min(now.clock_us, ended_us + 2 * now.window_us)
             now = replace(now, watermark_us=ended_us, clock_us=clock_us)
-        return self._estimates(experiment, priors, now=now)
+        return self._estimates(experiment, priors, now)
 
     def _now(self, experiment: str) -> Present:
         settings, clocks = self.settings.experiment(experiment), self._clocks

@@ -1,6 +1,6 @@
 """Beliefs and controls to the messages of the ranking topic."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import repeat
 from typing import Any, NamedTuple
@@ -67,7 +67,12 @@ class RankingEncoder:
         self._policies: dict[str, Policy] = {}
 
     def update(
-        self, model: Model, controls: Mapping[str, Controls], old_keys: Keys, version: int
+        self,
+        model: Model,
+        controls: Mapping[str, Controls],
+        old_keys: Keys,
+        version: int,
+        hurried: Collection[str] = (),
     ) -> Update:
         """A version of each experiment in `old_keys`. What is no longer listed is withdrawn."""
         update = Update([], {}, {}, {}, {})
@@ -76,7 +81,7 @@ class RankingEncoder:
             if is_published(name, model, controls):
                 in_force = controls_in_force(name, controls, self._settings)
                 model.note_ranking(name)
-                beliefs, verdict = model.conclusions(name, in_force)
+                beliefs, verdict = model.conclusions(name, in_force, name in hurried)
                 if verdict:
                     update.verdicts[name], in_force = verdict, replace(in_force, winner=verdict.arm)
                 update.beliefs[name], own = beliefs, self.messages(beliefs, in_force, version)

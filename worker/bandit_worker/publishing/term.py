@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 _PUBLISH_S = 0.5  # each version costs every Ranker a few milliseconds of new draws
 _LONGEST_PUBLISH_GAP_S = 8.0  # a write may be slow only because it waited out an outage
 _STORING_PATIENCE_S = 15
+_FEW = 30  # experiments, which can all be fitted whole
 
 
 class Term:
@@ -121,7 +122,9 @@ class Term:
     def _write(self, due: set[str], with_news: set[str], now_s: float) -> None:
         model, budget = self._model, self._turns.budget
         old = {name: self._lease.keys.get(name, frozenset()) for name in sorted(due)}
-        update = self._encoder.update(model, self._controls, old, self._lease.next_version())
+        hurried = model.to_hurry(due) if len(due) > _FEW else ()
+        version = self._lease.next_version()
+        update = self._encoder.update(model, self._controls, old, version, hurried)
         if update.verdicts:
             self._finish(update.verdicts)
         # This checks the lease after the writer was opened, so only the newest writer gets past.

@@ -10,11 +10,12 @@ from functools import cached_property
 
 import numpy as np
 
-from bandit_worker.arrays import Floats, Mask, sum_by
+from bandit_worker.arrays import Floats, Ints, Mask, sum_by
 from bandit_worker.clock import HOUR_US
 from bandit_worker.learning.inference import changes
 from bandit_worker.learning.inference.contexts import ContextTable
 from bandit_worker.learning.inference.effects import ARM_SHAPE, Effects, bounded_exp, fit_effects
+from bandit_worker.learning.inference.groundwork import Groundwork
 from bandit_worker.learning.inference.observations import Observations
 from bandit_worker.learning.inference.rates import Rates
 from bandit_worker.learning.inference.segments import Pairs, Tastes, pair_of_cells
@@ -35,7 +36,10 @@ _SHARP_STEP = 1.0  # in the logarithm of the level
 class Corrections:
     """Arrays go by the entries of the cells' history, unless they say otherwise."""
 
-    def __init__(self, statistics: Statistics, now: Present) -> None:
+    def __init__(
+        self, statistics: Statistics, now: Present, groundwork: Groundwork | None = None
+    ) -> None:
+        """With `groundwork`, only the counts are new."""
         self.statistics, self.now, self.arms = statistics, now, len(statistics.arms)
         cells, first_slot = statistics.cells, statistics.pace.first_slot
         self.sums = sums = cells.history.sums()
@@ -57,12 +61,17 @@ class Corrections:
             trial=(self.faded * self.arrived)[sums.bucket],
             click=(self.faded * reached(buckets, now))[sums.bucket],
         )
-        self.busiest = np.argsort(-self.by_arm(self.rows.trials), kind="stable")[:_TRACKED_ARMS]
+        by_trials = np.argsort(-self.by_arm(self.rows.trials), kind="stable")
+        self.busiest: Ints = groundwork.busiest if groundwork else by_trials[:_TRACKED_ARMS]
         self._table_row = np.full(self.arms, len(self.busiest))
         self._table_row[self.busiest] = np.arange(len(self.busiest))
         self._table_entry = self._table_row[self.rows.arm] * len(self.periods) + self.rows.period
         self._table_clicks = self.table(self.rows.clicks)
-        self._fit()
+        if groundwork:
+            effects, self.kept_table = groundwork.over(self.periods)
+            self._correct(effects)
+        else:
+            self._fit()
 
     def by_arm(self, values: Floats) -> Floats:
         return sum_by(self.rows.arm, values, self.arms)
@@ -87,6 +96,10 @@ class Corrections:
         is_sharp = (np.abs(np.diff(self.effects.levels)) > _SHARP_STEP) | np.diff(self._is_even)
         spell = np.cumsum(np.append(False, is_sharp))
         return fitted, Levels(self.periods, self.level, self._is_even, spell)
+
+    def groundwork(self) -> Groundwork:
+        own = self.now.clock_us, self.statistics.pace.decisions, [*self.statistics.arms.names]
+        return Groundwork(*own, self.periods, self.effects, self.busiest, self.kept_table)
 
     @cached_property
     def kept(self) -> Floats:
@@ -136,11 +149,14 @@ class Corrections:
         if splits.any() or isinstance(tastes, np.ndarray):
             self._take(self._fit_effects(splits, tastes), tastes)
 
-    def _take(self, effects: Effects, tastes: Floats | float) -> None:
+    def _correct(self, effects: Effects) -> None:
         rows, self.effects = self.rows, effects
         self.level = np.exp(effects.levels - effects.levels[-1])  # by period
         own = bounded_exp(effects.ageing(rows.ages) + effects.advice(rows))
         self.trials = rows.trials * self.slot_weights[rows.slot] * self.level[rows.period] * own
+
+    def _take(self, effects: Effects, tastes: Floats | float) -> None:
+        self._correct(effects)
         self._usual_rate = effects.slots.max() * bounded_exp(effects.levels[-1:] - effects.usual)[0]
         self._is_even = self._even_periods(effects.levels)
         expected = self.table(self.trials * tastes) * self._usual_rate

@@ -13,6 +13,7 @@ from bandit_worker.learning.inference.circumstances import Circumstances
 from bandit_worker.learning.inference.contexts import Feature
 from bandit_worker.learning.inference.corrections import Corrections
 from bandit_worker.learning.inference.exploration import Outlook
+from bandit_worker.learning.inference.groundwork import Groundwork
 from bandit_worker.learning.inference.prior import USUAL_CLICK_RATE, Pooled, pooled_prior
 from bandit_worker.learning.inference.rates import Rates
 from bandit_worker.learning.inference.segments import Pairs, Tastes
@@ -37,13 +38,14 @@ class Estimates:
         settings: ExperimentSettings,
         now: Present,
         priors: Mapping[str, ArmPrior],
+        groundwork: Groundwork | None = None,
     ) -> None:
         self.statistics, self.settings, self.now, self.priors = statistics, settings, now, priors
         self.untried = [arm for arm in priors if arm not in statistics.arms.row_of]
         self.size = len(statistics.arms) + len(self.untried) + 1
         self.impressions: Ints = padded(statistics.impressions, self.size)
         self.exact_clicks: Ints = padded(statistics.clicks, self.size)
-        self.corrections = corrections = Corrections(statistics, now)
+        self.corrections = corrections = Corrections(statistics, now, groundwork)
         self.places, self.slot_weights = corrections.places, corrections.slot_weights
         self.circumstances = Circumstances.of(corrections, self.size)
 
