@@ -7,7 +7,7 @@ from dataclasses import replace
 from heapq import nlargest
 
 from bandit_worker.cadence import Cadence
-from bandit_worker.clock import FAR_AHEAD_US, HOUR_US, duration_us, now_us
+from bandit_worker.clock import FAR_AHEAD_US, HOUR_US, SECOND_US, duration_us, now_us
 from bandit_worker.controls import Controls, Standing, controls_in_force
 from bandit_worker.monitoring.metrics import PublisherStatus
 from bandit_worker.publishing.encoder import RankingEncoder, is_published, published_experiments
@@ -26,6 +26,8 @@ log = logging.getLogger(__name__)
 _PUBLISH_S = 0.5  # each version costs every Ranker a few milliseconds of new draws
 _LONGEST_PUBLISH_GAP_S = 8.0  # a write may be slow only because it waited out an outage
 _STORING_PATIENCE_S = 15
+_CROWDED_S = 3.0
+_BACKLOG_US = 10 * SECOND_US
 _FEW = 30  # experiments, which can all be fitted whole
 
 
@@ -47,7 +49,7 @@ class Term:
         self._summaries = Summaries(model, self._controls_of)
         self._shown_controls = self._controls_to_show()
         self._posteriors: dict[str, Posteriors] = {}  # as published since the last snapshot
-        self._published_at_s, self._is_crowded = time.monotonic(), False
+        self._published_at_s = self._crowded_until_s = time.monotonic()
         # The join shares this process, so each job keeps to a share of the time.
         self._publishing = Cadence(_PUBLISH_S, share=0.15, longest_s=_LONGEST_PUBLISH_GAP_S)
         self._retiring = Cadence(_PUBLISH_S, share=0.003)
@@ -58,15 +60,16 @@ class Term:
         """Returns whether the next step should follow at once."""
         steered = self._catch_up()
         # Many small experiments need more than the usual share, which a backlog cannot spare.
-        is_urgent = self._is_crowded and self._model.clicks_read_until_us == FAR_AHEAD_US
-        if last or steered or is_urgent or self._publishing.due():
-            self._publish(steered, last)
+        keeps_up = self._model.clicks_read_until_us > now_us() - _BACKLOG_US
+        is_urgent = keeps_up and time.monotonic() < self._crowded_until_s
+        is_due = last or steered or is_urgent or self._publishing.due()
+        has_written = is_due and self._publish(steered, last)
         self._summaries.update_some()
         if (self._stored.absorbed or self._posteriors) and (last or self._storing.due()):
             self.store(self._posteriors)
         if self._expiring.due():
             self._expire_history()
-        return is_urgent and self._is_crowded
+        return bool(is_urgent and has_written and self._turns.waiting)
 
     def store(self, published: Mapping[str, Posteriors] | None = None) -> None:
         with self._storing.running():
@@ -93,7 +96,8 @@ class Term:
         self._shown_controls = self._controls_to_show()
         return steered
 
-    def _publish(self, steered: set[str], last: bool) -> None:
+    def _publish(self, steered: set[str], last: bool) -> bool:
+        """Returns whether anything was written."""
         model, turns, now_s = self._model, self._turns, time.monotonic()
         turns.add_news([*model.changed(), *self._stored.intake.waiting()])
         with_news = steered.union(turn := turns.next(all_news=last))
@@ -102,13 +106,15 @@ class Term:
         turns.add_news(name for name in model.changed() if name not in wanted)
         due = {n for n in wanted if last or turns.budget.allows(n, model.events(n), now_s)}
         due |= steered | self._to_withdraw(last)
-        self._is_crowded = turns.waiting > 0 and not due.isdisjoint(turn)
+        if len(due.intersection(turn)) > _FEW:
+            self._crowded_until_s = now_s + _CROWDED_S
         turns.add_news(wanted - due)
         if due:
             with self._publishing.running():
                 self._write(due, with_news, now_s)
         if wanted or due or not self._lease.keys:
             self._published_at_s = now_s
+        return bool(due)
 
     def _to_withdraw(self, last: bool) -> set[str]:
         """With those that have retired, but whose controls keep them published."""
