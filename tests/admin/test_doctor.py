@@ -253,6 +253,13 @@ def test_arms_past_the_limit_are_not_among_those_described(deployment, doctor):
     assert checks["impressions"]["figures"]["usable_share"] == 8 / 30
 
 
+def test_pattern_is_found_in_the_sample_and_sticky_arms_need_users(deployment, doctor):
+    deployment.send([impression(n, "a", experiment="headline-1") for n in range(30)])
+    found = doctor(experiments={"head*": {"sticky": True}, "foot*": {}})["experiments"]
+    assert ["sticky" in found["details"][1], "foot*" in found["details"][2]] == [True, True]
+    assert len(found["details"]) == 3
+
+
 def test_experiments_are_described_with_what_the_default_policy_will_learn_from(deployment, doctor):
     context = {"os": "ios", "misspelt": None}
     deployment.send([impression(n, "a", relevance=n % 2, context=context) for n in range(30)])

@@ -69,7 +69,14 @@ def test_reset_keeps_controls_and_lets_a_log_be_replayed_again(deployment, comma
 
     forgotten = command("reset", "home", "--yes", "--json").json()["forgotten"]
 
-    assert forgotten == {"arms": 1, "impressions": 1, "clicks": 1, "replayed": 1, "conversions": 0}
+    assert forgotten == {
+        "arms": 1,
+        "impressions": 1,
+        "clicks": 1,
+        "replayed": 1,
+        "conversions": 0,
+        "value": 0,
+    }
     assert deployment.query("SELECT * FROM arm_posteriors") == []
     assert deployment.query("SELECT * FROM bandit_blocked_arms") == [("home", "a")]
     assert "holds no counts of experiment 'home'" in command("reset", "home", "--yes").err

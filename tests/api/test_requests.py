@@ -60,6 +60,7 @@ def test_impression_can_be_held_back_until_it_is_seen(served):
         ("/rank", iter([b" " * 600_000] * 2), 413, "1,000,000 bytes"),
         ("/rank", RANK | {"candidates": [*range(10_001)]}, 400, "10000 - at `$.candidates`"),
         ("/rank", RANK | {"candidate": []}, 400, "unknown field `candidate`"),
+        ("/rank", RANK | {"pinned": {"promo": 0}}, 400, "must map slots to arms"),
         ("/rank", RANK | {"scores": [1]}, 400, "scores"),
         ("/rank", RANK | {"k": 1, "pinned": {"1": "a"}}, 400, "no slot 1"),
         ("/rank", RANK | {"candidates": ["a" * 300], "log": True}, 400, "limits.id_bytes"),

@@ -67,6 +67,8 @@ def test_steering_prints_the_controls_and_notes_a_name_never_seen(cli, replayed)
         "experiment": "default",
         "paused": True,
         "holdout": 0.05,
+        "floors": {},
+        "winner": None,
         "blocked": ["god", "good"],
     }
     assert json.loads(out) == expected

@@ -94,6 +94,23 @@ def test_rebuild_learns_from_before_conversions_were_read_and_after_a_reset(depl
     assert all(0.3 < arm["reward"]["conversion_rate"] < 2 for arm in report)
 
 
+def test_rebuild_mends_values_that_were_mapped_wrongly(shop, command):
+    traffic = shop_traffic(5, seconds=3 * DAY)
+    theirs = [{"prices" if k == "values" else k: v for k, v in e.items()} for e in traffic[2]]
+    shop.send(*traffic[:2], theirs)
+    right, unmapped = recount_conversions(*traffic), shop.start()
+
+    def counts(converted):
+        return {cell: count for cell, (count, _) in converted.items()}
+
+    eventually(lambda: counts(shop.converted()), counts(right))
+    assert unmapped.stop() == 0 and shop.converted() != right
+    for experiment in ("home", "search"):
+        mapped = {"conversion": {"values": "prices"}}
+        assert command("rebuild", experiment, "--yes", fields=mapped).status == 0
+    assert shop.converted() == right
+
+
 def test_rebuild_leaves_a_conversion_to_the_later_click_of_another_experiment(deployment, command):
     for visited in (visit(1, experiment="home"), visit(2, ts=20, experiment="search")):
         deployment.send(*visited)

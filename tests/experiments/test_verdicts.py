@@ -3,10 +3,10 @@ import json
 import numpy as np
 import pytest
 
-from bandit_worker import Controls, Learner, Ranker, Settings
+from bandit_worker import ArmPrior, Controls, Learner, Ranker, Settings
 from tests.conversions.test_learning import SHOP, served
 from tests.experiments.headlines import run_tests
-from tests.learning.evidence import DAY, counted
+from tests.learning.evidence import DAY, counted, evidence, trials
 
 CLEAR = {"a": (3000, 30), "b": (3000, 90)}
 
@@ -76,3 +76,34 @@ def test_default_decides_more_tests_than_random_and_loses_fewer_clicks():
     own, even = (run_tests(rates, 20_000, 15, 0, policy=name) for name in ("thompson", "random"))
     assert own.decided >= even.decided > 5 and own.lost < 0.7 * even.lost
     assert own.wrong <= 1
+
+
+def shown_and_clicked(rates, **columns):
+    """Each arm is shown 4,000 times."""
+    shown = trials(np.repeat([*rates], 4000), **columns)
+    return evidence(shown, np.concatenate([np.arange(4000) < 4000 * r for r in rates.values()]))
+
+
+@pytest.mark.parametrize(
+    "batches",
+    [
+        [({"a": 0.02}, {"segment": "cold"}), ({"a": 0.12, "b": 0.09}, {"segment": "keen"})],
+        [({"a": 0.02}, {"at": 0}), ({"a": 0.12, "b": 0.09}, {"at": 1800})],
+        [({"a": 0.12, "b": 0.09}, {}), ({"pinned": 0.3}, {"position": 1})],
+    ],
+    ids=["only where viewers are keen", "only since clicks rose", "only in a slot of its own"],
+)
+def test_arm_does_not_win_by_where_or_when_it_was_shown(batches):
+    learner = Learner(Settings(defaults={"winner_at": 0.95}), seed=0)
+    learner.control("home", Controls(priors={"never shown": ArmPrior(0.5, 50)}))
+    for rates, columns in batches:
+        learner.absorb(shown_and_clicked(rates, **columns))
+    assert winner(learner) == "a"
+
+
+@pytest.mark.parametrize(("viewers", "expected"), [(8000, "a"), (40, None)])
+def test_few_sticky_viewers_prove_less_than_many(viewers, expected):
+    learner = Learner(Settings(defaults={"winner_at": 0.95, "sticky": True}), seed=0)
+    viewer = 1 + np.arange(8000) * viewers // 8000
+    learner.absorb(shown_and_clicked({"a": 0.12, "b": 0.1}, viewer=viewer))
+    assert winner(learner) == expected

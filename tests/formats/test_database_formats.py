@@ -113,7 +113,7 @@ def test_first_credits_stay_their_experiments_once_another_shares_the_id(
     ]
     no_totals = Holder(database, "worker", settings=SETTINGS).commit(others).totals[:0]
     with database.writing() as connection:
-        replace_counts(connection, rebuilt, no_totals, [])
+        replace_counts(connection, rebuilt, no_totals, None, [])
     trials = load_share(database).join.trials
     assert (trials.count(), trials.trials.clicked.sum()) == (20, credits)
 

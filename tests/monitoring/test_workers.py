@@ -71,7 +71,7 @@ def test_two_workers_add_up_to_the_truth_and_one_publishes(deployment):
     other, publisher = sorted(workers, key=lambda worker: worker.metric("bandit_publisher"))
     assert other.metric("bandit_ctr") is None
     assert publisher.metric("bandit_arm_traffic_share", arm="common") == pytest.approx(0.5)
-    assert publisher.get("/metrics")[1].count('arm="') == 2 * 3
+    assert publisher.get("/metrics")[1].count('arm="') == 3 * 3
     for worker in workers:
         command, page = [program("promtool"), "check", "metrics"], worker.get("/metrics")[1]
         lint = subprocess.run(command, input=page, capture_output=True, text=True)

@@ -127,6 +127,6 @@ def test_sticky_viewers_move_only_as_far_as_the_shares_do():
 
 
 def test_sticky_goes_by_session_without_a_user_and_by_chance_without_either():
-    serving = ranker(sticky=True)
+    serving = ranker(sticky=True, holdout=0.5)
     assert len({serving.rank("home", ARMS, 1, session="s").arms[0] for _ in range(50)}) == 1
     assert len({serving.rank("home", ARMS, 1).arms[0] for _ in range(50)}) > 1

@@ -39,7 +39,8 @@ class Controls:
     priors: Mapping[str, ArmPrior] = field(default_factory=dict)
     floors: Mapping[str, float] = field(default_factory=dict)  # least shares of the first slot
     winner: str | None = None
-    finished_us: int | None = None  # None keeps the winner published for ever
+    # None keeps the winner published for ever.
+    finished_us: int | None = field(default=None, compare=False)
     reopened: bool = False  # `winner_at` no longer finishes it
 
     def __post_init__(self) -> None:

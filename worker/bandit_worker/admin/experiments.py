@@ -13,7 +13,7 @@ from bandit_worker.store.database import Database
 from bandit_worker.store.model import StoredModel
 from bandit_worker.store.totals import read_experiment_totals
 
-State = Literal["live", "paused", "finished", "retired"]
+State = Literal["live", "reopened", "paused", "finished", "retired"]
 
 
 @dataclass(frozen=True)
@@ -68,4 +68,4 @@ def _state(controls: Controls, is_retired: bool) -> State:
         return "paused"
     if controls.winner is not None:
         return "finished"
-    return "retired" if is_retired else "live"
+    return "retired" if is_retired else "reopened" if controls.reopened else "live"

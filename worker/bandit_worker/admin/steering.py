@@ -25,6 +25,7 @@ from bandit_worker.store.totals import experiment_names, read_totals
 
 Steered = tuple[Controls, list[str]]  # the controls as they now stand, and notes
 
+_SURE = 0.9
 _NAMED = 10
 _COMPARED = 10_000
 
@@ -73,12 +74,16 @@ def finish(database: Database, settings: Settings, experiment: str, arm: str | N
         raise BanditError(mistakes[0])
     if arm in controls.blocked:
         raise BanditError(f"arm {arm!r} is blocked, so it cannot win: unblock it first")
+    doubts = []
     if controls.winner is None or arm not in (None, controls.winner):
         standing = model.standing(experiment, controls, arm) or (Standing(arm) if arm else None)
         if standing is None:
             raise BanditError(f"{experiment!r} has no leader: name the arm that is to win")
         set_verdict(database, experiment, standing)
-    return _outcome(database, settings, experiment, [])
+        if (chance := standing.chance_best) is not None and chance < _SURE:
+            doubts.append(f"{standing.arm!r} is best with a chance of only {chance:.0%}")
+    controls, notes = _outcome(database, settings, experiment, [])
+    return controls, doubts + notes
 
 
 def reopen(database: Database, settings: Settings, experiment: str) -> Steered:
@@ -122,4 +127,6 @@ def _unseen(kind: str, names: Sequence[str], seen: Sequence[str]) -> Iterator[st
     for name in sorted(set(names).difference(seen))[:_NAMED]:
         near = get_close_matches(name, seen[:_COMPARED], 1)
         guess = f"; did you mean {near[0]!r}?" if near else ""
+        if "*" in name:
+            guess = "; this command takes one name, and no pattern"
         yield f"{kind} {name!r} has not been shown so far{guess}"

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import signal
 import time
 from collections.abc import AsyncIterator, Callable
@@ -30,6 +31,7 @@ from bandit_worker.events.decoder import KINDS
 from bandit_worker.events.messages import Click, Conversion, Impression
 from bandit_worker.events.records import Role
 from bandit_worker.monitoring.logs import configure_logs
+from bandit_worker.serving.ids import Id
 from bandit_worker.serving.ranker import Ranker
 from bandit_worker.settings import Settings
 
@@ -64,7 +66,6 @@ class _Api:
         self._launch, settings, token = launch, launch.settings, launch.token
         self._events = EventQueue(settings)
         self._ranker = Ranker.follow(settings, wait=_START_WAIT_S, **launch.load_models())
-        self._is_ready = False
         described = description(has_token=bool(token))
         routes = [
             post("/rank", self._rank, HTTPStatus.OK, token),
@@ -94,7 +95,7 @@ class _Api:
             relevance=asked.relevance,
             history=asked.history or (),
             shown=asked.shown or (),
-            pinned={int(slot): arm for slot, arm in asked.pinned.items()} if asked.pinned else None,
+            pinned=_by_slot(asked.pinned) if asked.pinned else None,
         )
         id_ = ranking.impression_id if asked.impression_id is None else asked.impression_id
         chances: Any = ranking.propensities
@@ -127,8 +128,9 @@ class _Api:
 
     async def _readiness(self, _request: Request) -> Response:
         """Any process may get the next request, so all must have read the topic."""
-        ready = len([*self._launch.folder.glob("*.ready")])
-        if self._is_ready and ready >= self._launch.settings.serve.processes:
+        alive_s = time.time() - _START_WAIT_S  # a mark that is older is of one that has ended
+        ready = sum(mark.stat().st_mtime > alive_s for mark in self._launch.folder.glob("*.ready"))
+        if self._ranker.wait_until_ready(0) and ready >= self._launch.settings.serve.processes:
             return PlainTextResponse("ok\n")
         cause = f"the topic {self._launch.settings.kafka.rankings} has not been read yet\n"
         return PlainTextResponse(cause, HTTPStatus.SERVICE_UNAVAILABLE)
@@ -147,10 +149,15 @@ class _Api:
     async def _poll(self) -> None:
         while True:
             self._events.poll()
-            if not self._is_ready and self._ranker.wait_until_ready(0):
+            if self._ranker.wait_until_ready(0):
                 (self._launch.folder / f"{os.getpid()}.ready").touch()
-                self._is_ready = True
             if os.getppid() != self._launch.supervisor:  # it was killed, and the port must be freed
                 signal.raise_signal(signal.SIGTERM)
                 return
             await asyncio.sleep(_POLL_S)
+
+
+def _by_slot(pinned: dict[str, Id]) -> dict[int, Id]:
+    if not all(re.fullmatch(r"0|[1-9][0-9]{0,8}", slot) for slot in pinned):
+        raise BanditError('pinned must map slots to arms, such as {"0": "promo"}')
+    return {int(slot): arm for slot, arm in pinned.items()}

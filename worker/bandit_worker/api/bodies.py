@@ -11,7 +11,6 @@ MOST_CANDIDATES = 10_000
 
 Ids = Annotated[list[Id], Meta(max_length=MOST_CANDIDATES)]
 Factors = Annotated[list[Annotated[float, Meta(ge=0)]], Meta(max_length=MOST_CANDIDATES)]
-Slot = Annotated[str, Meta(pattern="^(0|[1-9][0-9]{0,3})$")]
 Plain = str | int | float | bool | None
 
 
@@ -36,7 +35,7 @@ class RankRequest(Struct, forbid_unknown_fields=True, gc=False):
     history: Annotated[Ids | None, Meta(description="The viewer's clicks, oldest first.")] = None
     shown: Annotated[Ids | None, Meta(description="What the viewer was shown, likewise.")] = None
     pinned: Annotated[
-        dict[Slot, Id] | None, Meta(description='Slot to arm, such as {"0": "promo"}.')
+        dict[str, Id] | None, Meta(description='Slot to arm, such as {"0": "promo"}.')
     ] = None
     impression_id: Annotated[Id | None, Meta(description="By default a random one.")] = None
     log: Annotated[bool, Meta(description="Write the impression to Kafka now.")] = False

@@ -158,7 +158,7 @@ class Model:
         """
         settings, now = self.settings.experiment(experiment), self._now(experiment)
         if settings.winner_at and controls.winner is not None:
-            settings = settings.model_copy(update={"winner_at": False})
+            settings = settings.model_copy(update={"winner_at": 0.0})
         held = self._statistics.get(experiment) or Statistics()
         earlier = self._groundwork.get(experiment) if hurried else None
         if earlier and not earlier.holds_for(held, now.clock_us):

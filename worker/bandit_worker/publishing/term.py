@@ -6,6 +6,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from heapq import nlargest
 
+import numpy as np
+
 from bandit_worker.cadence import Cadence
 from bandit_worker.clock import FAR_AHEAD_US, HOUR_US, SECOND_US, duration_us, now_us
 from bandit_worker.controls import Controls, Standing, controls_in_force
@@ -131,8 +133,9 @@ class Term:
         hurried = model.to_hurry(due) if len(due) > _FEW else ()
         version = self._lease.next_version()
         update = self._encoder.update(model, self._controls, old, version, hurried)
-        if update.verdicts:
-            self._finish(update.verdicts)
+        if update.verdicts and not self._finish(update.verdicts):
+            self._turns.add_news(due)
+            return
         # This checks the lease after the writer was opened, so only the newest writer gets past.
         self._lease.record({name: old[name] | update.keys[name] for name in old})
         self._writer.write(update.messages)
@@ -142,20 +145,27 @@ class Term:
             self._summaries.note_change(name, has_news=name in model.unsaved)
             if name not in update.beliefs:
                 budget.forget(name)
+                self._posteriors[name] = Posteriors([], np.zeros(0), np.zeros(0))
                 continue
             budget.note(name, update.sizes[name], model.events(name), now_s)
             if name in with_news:
                 self._posteriors[name] = Posteriors.of(update.beliefs[name])
 
-    def _finish(self, verdicts: Mapping[str, Standing]) -> None:
-        """Stored before it is published, so that no successor can take a verdict back."""
+    def _finish(self, verdicts: Mapping[str, Standing]) -> bool:
+        """Stored before it is published, so that no successor can take a verdict back.
+
+        Returns False if a command has come between, which may have blocked the winner.
+        """
         with self._lease.writing() as connection:
+            if controls_version(connection) != self._controls_version:
+                return False
             add_verdicts(connection, verdicts)
         for name, verdict in verdicts.items():
             log.info("experiment %r is finished: %r has won", name, verdict.arm)
             before = self._controls.get(name, Controls())
             self._controls[name] = replace(before, winner=verdict.arm, finished_us=now_us())
         self._shown_controls = self._controls_to_show()
+        return True
 
     def _expire_history(self) -> None:
         keep_us = duration_us(self._settings.history.keep)

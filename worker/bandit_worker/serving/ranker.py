@@ -123,15 +123,16 @@ class Ranker:
         sampler = self._sampler(experiment)
         current = sampler.current
         pins = None if pinned is None else Pins(pinned, k, current.blocked)
-        policy = _own_order_policy(current, experiment, user)
-        if user is None and not policy and current.holdout > self._random.random():
+        holder = _holder(current, user, session)
+        policy = _own_order_policy(current, experiment, holder)
+        if holder is None and not policy and current.holdout > self._random.random():
             policy = HOLDOUT_POLICY
         columns: list[int] = []
         places: list[int] = []
         propensities: list[float] = []
         taken = tuple(pins.names) if pins else ()
         if offer := self._offers.make(sampler, offered, k, None if policy else viewer, taken):
-            if current.sticky and (holder := session if user is None else user) is not None:
+            if current.sticky and holder is not None:
                 columns, propensities = offer.slates.draw_by(Lots(experiment, holder, offer.names))
             else:
                 columns, propensities = offer.slates.draw(self._random)
@@ -182,8 +183,9 @@ class Ranker:
         offered = _offered(candidates, k)
         viewer = _viewer(segment, context, scores, relevance, history, shown, len(offered))
         sampler = self._sampler(experiment)
+        holder = _holder(sampler.current, user, optional_id(session, "session"))
         pins = Pins({} if pinned is None else pinned, k, sampler.current.blocked)
-        own_order, taken = _own_order_policy(sampler.current, experiment, user), tuple(pins.names)
+        own_order, taken = _own_order_policy(sampler.current, experiment, holder), tuple(pins.names)
         offer = self._offers.make(sampler, offered, k, None if own_order else viewer, taken)
         filled = offer.slates.chances() if offer else np.zeros((0, 0))
         slots = pins.among(range(len(filled)), [-1] * len(taken))
@@ -284,6 +286,11 @@ def _offered(candidates: Iterable[ArmId], k: int | None) -> tuple[ArmId, ...]:
     if k is not None and not (isinstance(k, int | np.integer) and k >= 0):
         raise BanditError(f"k must be a whole number that is not negative, or None, not {k!r}")
     return listed(candidates, "candidates")
+
+
+def _holder(current: RankingVersion, user: Id | None, session: Id | None) -> Id | None:
+    """Whose lots decide the holdout, and a sticky arm."""
+    return session if user is None and current.sticky else user
 
 
 def _own_order_policy(current: RankingVersion, experiment: str, user: Id | None) -> str | None:

@@ -3,7 +3,7 @@
 from datetime import timedelta
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import Field, PositiveInt, field_validator, model_validator
 
 from bandit_worker.settings.base import Positive, PositiveDuration, Section, Share
 
@@ -30,7 +30,7 @@ class ExperimentSettings(Section):
     half_life: PositiveDuration = timedelta(days=7)
     retire_after: PositiveDuration = timedelta(days=7)
     holdout: Share = 0.0
-    winner_at: Annotated[float, Field(ge=0.6, lt=1)] | Literal[False] = False
+    winner_at: float = 0.0
     sticky: bool = False
 
     prior: tuple[Positive, Positive] | None = None
@@ -39,6 +39,18 @@ class ExperimentSettings(Section):
     explore_among: PositiveInt | None = None
     alpha: Annotated[Positive, Field(le=100)] | None = None
     max_features: int = Field(default=32, ge=1, le=128)  # one arm's matrix must fit one message
+
+    @field_validator("winner_at", mode="before")
+    @classmethod
+    def _false_is_never(cls, chance: object) -> object:
+        return 0 if str(chance).lower() == "false" else chance
+
+    @field_validator("winner_at")
+    @classmethod
+    def _is_a_high_chance(cls, chance: float) -> float:
+        if chance and not 0.6 <= chance < 1:
+            raise ValueError("must be a chance from 0.6 to below 1, such as 0.95, or false")
+        return chance
 
     @property
     def is_linear(self) -> bool:

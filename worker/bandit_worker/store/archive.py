@@ -82,6 +82,15 @@ class StoredArchive(Archive[Row]):
             raise Fenced
         return found.concatenate([found, self._unpacked(data)])
 
+    def everything(self) -> Row:
+        """Whole only if every row has the last of the keys."""
+        own = archive.c.id.in_([run.id for run in self._runs if run.sorted_by == self._keys[-1]])
+        with self._reading() as connection:
+            data = b"".join(
+                map(ARCHIVE.read, connection.execute(select_packed(archive).where(own)))
+            )
+        return self.rows.concatenate([self._unpacked(data), self.rows])
+
     def forget(self, before_us: int) -> None:
         super().forget(before_us)
         self._runs = [run for run in self._runs if run.newest_us >= before_us]

@@ -55,9 +55,9 @@ def read_verdicts(connection: sa.Connection) -> dict[str, Standing]:
 
 
 def add_verdicts(connection: sa.Connection, verdicts: Mapping[str, Standing]) -> None:
-    """The publisher's. An operator's that came first stands, and will be noticed as any change."""
+    """The publisher's, which needs no notice of them."""
     rows = [_verdict_row(name, standing) for name, standing in verdicts.items()]
-    connection.execute(insert(connection, tables.verdicts).on_conflict_do_nothing(), rows)
+    connection.execute(tables.verdicts.insert(), rows)
 
 
 def set_verdict(database: Database, experiment: str, standing: Standing | None) -> None:

@@ -40,12 +40,14 @@ class Counts:
     clicks: int
     replayed: int  # how many rows of log files went into them
     conversions: int
+    value: float
 
     def __str__(self) -> str:
         counts = (
             f"{self.impressions:,} impressions and {self.clicks:,} clicks of {self.arms:,} arms"
         )
-        return f"{counts}, with {self.conversions:,} conversions" if self.conversions else counts
+        earned = f", with {self.conversions:,} conversions worth {self.value:,.2f}"
+        return counts + earned if self.conversions else counts
 
 
 def counts_of(connection: sa.Connection, experiment: str) -> Counts:
@@ -55,8 +57,9 @@ def counts_of(connection: sa.Connection, experiment: str) -> Counts:
         query.where(arms.experiment == experiment, COUNTED)
     ).one()
     replayed = sum(r.trials for r in read_replays(connection) if r.experiment == experiment)
-    conversions = sum(count for count, _ in read_conversions(connection, experiment).values())
-    return Counts(count, int(impressions or 0), int(clicks or 0), replayed, conversions)
+    earned = read_conversions(connection, experiment).values()
+    conversions, value = sum(n for n, _ in earned), sum(own for _, own in earned)
+    return Counts(count, int(impressions or 0), int(clicks or 0), replayed, conversions, value)
 
 
 def reset_experiment(database: Database, settings: Settings, experiment: str) -> Counts:
@@ -112,9 +115,12 @@ def replace_conversions(
     rivals = replace(rivals, tally=np.zeros_like(rivals.tally))
     clicks = rivals.concatenate([rivals, stored.to_remember(own)])
     from_us = stored.remembered_from_us
-    open_ = stored.step(
-        clicks[clicks.ts_us >= from_us], lines[lines.ts_us >= from_us], Counter()
-    ).part(Converted)
+    clicks, lines = clicks[clicks.ts_us >= from_us], lines[lines.ts_us >= from_us]
+    withdrawn = stored.withdraw_all_but(lines)
+    memory.write(connection)
+    open_ = withdrawn.concatenate([withdrawn, stored.step(clicks, lines, Counter())]).part(
+        Converted
+    )
     memory.write(connection)
     final = Converted.concatenate(recounted)
     add_conversions(

@@ -36,6 +36,8 @@ def judge_attribution(meeting: Meeting, sampler: TopicSampler, settings: Setting
     judged = matched + outcomes[Outcome.CONVERSION_WITHOUT_CLICK]
     causes = _unknown_ids(lines, shown.events, clicks)
     details = causes + _unused_values(lines, settings)
+    if not causes and matched < _FEW_MATCH * judged:
+        details.append("check that their `user` and `arms` are the ids that the impressions have")
     is_doubtful = bool(details) or matched < _FEW_MATCH * judged
     if (reach_us := shown.newest_us - from_us) < window_us and shown.whole_from_us > 0:
         reach = timedelta(seconds=max(reach_us, 0) // SECOND_US)
@@ -66,9 +68,8 @@ def _unknown_ids(lines: Conversions, shown: Impressions, clicks: MatchedClicks) 
 
 
 def _unused_values(lines: Conversions, settings: Settings) -> list[str]:
-    if (
-        any(section.goal == "value" for section in settings.sections)
-        and np.isin(lines.value, (0, 1)).all()
-    ):
-        return ["the goal is value, but none has a value other than 0 or 1: map `values`"]
+    """Quantities alone give small whole numbers."""
+    looks_counted = (lines.value % 1 == 0).all() and np.median(lines.value) <= 2
+    if looks_counted and any(section.goal == "value" for section in settings.sections):
+        return ["the goal is value, but each item seems to count as 1, the default: map `values`"]
     return []

@@ -106,6 +106,9 @@ def describe_experiments(sample: TopicSample[Impressions], settings: Settings) -
         finding.figures[names[code]] = {"arms": count, "shown": len(rows)} | shares
         if features := _features(trials.context[rows]):
             finding.details.append(f"its context has: {', '.join(features)}")
+        if settings.experiment(names[code]).sticky and "user" not in shares:
+            finding.status = "warning"
+            finding.details.append("it is sticky, but has no `user`: pass one, or a `session`")
         if shares.get("relevance", 1) < _MOSTLY:
             finding.status = "warning"
             finding.details.append(

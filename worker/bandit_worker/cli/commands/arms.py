@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from bandit_worker.cli import options
-from bandit_worker.cli.output import print_json
+from bandit_worker.cli.output import print_json, print_notes
 from bandit_worker.errors import BanditError
 
 _TOP = 50
@@ -37,7 +37,8 @@ def arms(
             from bandit_worker.cli import history_plot
 
             hourly = read_busiest_history(source, experiment, history_plot.ARMS)
-            history_plot.draw(hourly, experiment, statuses[0].controls.finished_us, plot)
+            if not history_plot.draw(hourly, statuses[0], plot):
+                print_notes(["the font lacks some characters: set font.family in matplotlibrc"])
     if arm is not None:
         (status,) = statuses
         if arm not in status.arms:

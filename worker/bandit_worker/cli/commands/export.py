@@ -33,6 +33,8 @@ def export(
     with progress_bar("Exporting", total=1) as advance:
         result = export_log(out, Selection(from_us, to_us, experiment), settings, advance)
     print_notes(result.warnings)
+    if experiment is not None and not result.trials:
+        print_notes([f"no trial is of {experiment!r}; --experiment takes one exact name"])
     if json:
         print_json(result)
         return

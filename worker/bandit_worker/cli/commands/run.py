@@ -3,6 +3,7 @@ import os
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import typer
@@ -29,13 +30,12 @@ def run(config: Config = None) -> None:
     settings = settings_from(config)
     configure_logs(settings.log)
     threading.Thread(target=_limit_the_shutdown, args=(stopping,), daemon=True).start()
-    if config:
-        threading.Thread(target=_warn_of_edits, args=(config, stopping), daemon=True).start()
     collect_seldom()
     threadpool_limits(1)  # our matrices are small, and BLAS's other threads would only spin
     try:
         worker = Worker(settings, stopping)
-        threading.Thread(target=_reload, args=(config, hung_up, worker.reload), daemon=True).start()
+        following = config, hung_up, worker.reload
+        threading.Thread(target=_follow_settings, args=following, daemon=True).start()
         worker.run()
     except BanditError as error:
         log.error("%s", error)  # through the log, which may be JSON
@@ -51,23 +51,25 @@ def _limit_the_shutdown(stopping: threading.Event) -> None:
     os._exit(0)
 
 
-def _reload(
+def _follow_settings(
     config: Path | None, hung_up: threading.Event, apply: Callable[[Settings], None]
 ) -> None:
-    while hung_up.wait():
-        hung_up.clear()
-        try:
-            apply(settings_from(config))
-        except (BanditError, OSError) as error:
-            log.error("cannot reload, so the settings stay as they were: %s", error)
+    """Reloads them at each SIGHUP, and warns of an edit that none has followed."""
 
-
-def _warn_of_edits(config: Path, stopping: threading.Event) -> None:
     def content() -> bytes | None:
-        return config.read_bytes() if config.is_file() else None
+        with suppress(OSError):
+            return config.read_bytes() if config and config.is_file() else None
+        return None
 
     seen = content()
-    while not stopping.wait(_WATCH_S):
-        if (now := content()) != seen:
-            log.warning("%s has changed; send SIGHUP, or restart the worker, to apply it", config)
+    while True:
+        if hung_up.wait(_WATCH_S):
+            hung_up.clear()
+            seen = content()
+            try:
+                apply(settings_from(config))
+            except (BanditError, OSError) as error:
+                log.error("cannot reload, so the settings stay as they were: %s", error)
+        elif (now := content()) != seen:
+            log.warning("%s has changed; send SIGHUP or restart the worker to apply it", config)
             seen = now

@@ -112,6 +112,23 @@ class Attribution:
         outcomes[Outcome.CONVERSION_MOVED] += len(lost[0])
         return Attributed.concatenate([self._attributed(*lost, -1), self._attributed(*won, 1)])
 
+    def withdraw_all_but(self, recounted: RememberedLines) -> Attributed:
+        """Forgets the conversions that a recount has read otherwise, and takes their credits back.
+
+        Those from before its first stay, since retention may have removed them.
+        """
+        held = self.memory.lines.everything()
+        differs = ~np.isin(held.identities(), recounted.identities())
+        differs &= held.ts_us >= recounted.ts_us.min(initial=FAR_AHEAD_US)
+        if not (is_stale := np.isin(held.conversion, held.conversion[differs])).any():
+            return Attributed.empty()
+        stale, kept = held[is_stale], held[~is_stale]
+        stale = self._open(stale[first_sendings(stale)])
+        clicks = _with_keys_of(stale, self.memory.clicks, LONG_AGO_US)
+        self.memory.lines.forget(FAR_AHEAD_US)
+        self.memory.lines.add(kept)
+        return self._attributed(*last_clicks(stale, clicks), -1)
+
     def advance(self, trials_us: int, conversions_us: int, is_silent: bool) -> None:
         """No trial from before `trials_us` can earn a click any more, in any shard."""
         conversions_us -= self._lateness_us

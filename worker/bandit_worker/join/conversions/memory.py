@@ -47,6 +47,9 @@ class Archive(Generic[Row]):
         self._indexed[key] = len(keys)
         return self.rows[self._indexes[key].rows_of(wanted)[1]]
 
+    def everything(self) -> Row:
+        return self.rows
+
     def forget(self, before_us: int) -> None:
         if not (kept := self.rows.ts_us >= before_us).all():
             self._keep(kept)

@@ -1,6 +1,7 @@
 """What attribution takes in, and remembers. The fields of each are a stored format."""
 
 from dataclasses import dataclass
+from functools import reduce
 from typing import Self
 
 import numpy as np
@@ -69,6 +70,10 @@ class RememberedLines(Timed):
     def empty(cls) -> Self:
         ids = dict.fromkeys(["conversion", "user", "impression", "arm"], "<u8")
         return cls.of_types(**ids, value="<f8", ts_us="<i8", from_us="<i8")
+
+    def identities(self) -> Hashes:
+        """Different if any column is."""
+        return reduce(pair_keys, (column.view(np.uint64) for column in self.columns().values()))
 
     def keys(self) -> Hashes:
         """The same for a line that is sent again."""

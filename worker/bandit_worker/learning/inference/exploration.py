@@ -14,7 +14,7 @@ from bandit_worker.learning.inference.rates import Rates
 
 _BOLDNESS = 0.5
 _DEVIATIONS_TO_FIRST = 2.5  # so that a draw seldom passes the index of the very next trial
-_DECIDING_WIDTH = 2.3  # in posterior deviations
+_DECIDING_WIDTH = 2.5  # in posterior deviations
 _LEAST_NOISE = 0.3  # in posterior deviations, so that close arms share traffic and swap slots
 
 

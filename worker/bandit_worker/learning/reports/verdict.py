@@ -2,7 +2,7 @@
 
 A posterior chance means the same whenever it is read, provided that the prior is no bolder than
 the world. The policy's own is wide, so that it explores, and a lucky start would pass under it.
-So a verdict has a sceptical prior of its own.
+So a verdict goes by the contest, which has a sceptical one.
 """
 
 from collections.abc import Collection
@@ -10,30 +10,31 @@ from collections.abc import Collection
 import numpy as np
 from scipy.special import log_ndtr
 
-from bandit_worker.controls import ArmPrior, Standing
+from bandit_worker.arrays import Floats
+from bandit_worker.controls import Standing
+from bandit_worker.learning.inference.contest import Contest
 from bandit_worker.learning.inference.estimates import Estimates
-from bandit_worker.learning.inference.rates import Rates
 from bandit_worker.learning.reports.rivals import chance_best, rivals
 from bandit_worker.learning.reports.summary import lift_of
 
 _AS_GOOD = 0.975  # of the best arm's rate
-_USUAL_SPREAD = 0.17  # of the arms' rates, over their mean
 _FEWEST_CLICKS = 10
 _NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(31)
 
 
 def proven_winner(estimates: Estimates, blocked: Collection[str], chance: float) -> str | None:
     """The leader, if with that `chance` it is best or as good as makes no difference."""
-    awaits_conversions = estimates.settings.goal != "clicks" and estimates.worth is None
-    rows = rivals(estimates, blocked)
-    if awaits_conversions or len(rows) < 2 or estimates.clicks[rows].sum() < _FEWEST_CLICKS:
+    if estimates.settings.goal != "clicks" and estimates.worth is None:
         return None
-    mean = estimates.pooled.prior.mean
-    prior = estimates.shared(ArmPrior(mean, (1 - mean) / (mean * _USUAL_SPREAD**2)))
-    click_rates = prior.after(estimates.trials, estimates.clicks).blurred(estimates.own_doubt)
-    rates = estimates.rewards(click_rates)[rows]
-    leader = int(rates.mean.argmax())
-    return estimates.names[rows[leader]] if _chance_as_good(rates, leader) >= chance else None
+    contest = Contest.of(estimates, rivals(estimates, blocked))
+    if contest.clicks.sum() < _FEWEST_CLICKS:
+        return None
+    logs, covariance = contest.log_rates()
+    if (worth := estimates.worth) is not None:
+        logs += np.log(worth.mean[contest.arms])
+        covariance += np.diag(np.log1p(worth.variance[contest.arms]))
+    is_proven = _chance_as_good(logs, covariance, leader := int(logs.argmax())) >= chance
+    return estimates.names[contest.arms[leader]] if is_proven else None
 
 
 def standing_of(
@@ -41,6 +42,8 @@ def standing_of(
 ) -> Standing | None:
     """Of `arm`, or else of the leader. None if nothing is known of it."""
     rows, mean = rivals(estimates, blocked), estimates.rewards(estimates.rates).mean
+    met = Contest.of(estimates, rows).arms
+    rows = met if len(met) else rows[estimates.impressions[rows] > 0]
     chances = chance_best(estimates, rows, rng)
     if arm is None and len(rows):
         row = int(rows[np.lexsort((mean[rows], chances[rows]))[-1]])
@@ -50,18 +53,19 @@ def standing_of(
         return None
     others, lift = rows[rows != row], lift_of(estimates)
     lead = float(mean[row] / mean[others].max() - 1) if len(others) else None
-    return Standing(
-        estimates.names[row], float(chances[row]), lead, lift.estimate if lift else None
-    )
+    return Standing(estimates.names[row], chances.item(row), lead, lift.estimate if lift else None)
 
 
-def _chance_as_good(rates: Rates, leader: int) -> float:
-    """By quadrature over the leader's rate, as a chance found by draws would pass by luck.
+def _chance_as_good(logs: Floats, covariance: Floats, leader: int) -> float:
+    """By quadrature, as a chance found by draws would pass by luck.
 
-    The cube root of such a rate is all but normal.
+    Its leads over the others share its own error, and are taken to be independent apart from that.
     """
-    root, variance = np.cbrt(rates.mean), (rates.deviation / rates.mean) ** 2 / 9
-    middle, deviation = root * (1 - variance), root * np.sqrt(variance)
-    bar = (middle[leader] + deviation[leader] * _NODES) / np.cbrt(_AS_GOOD)
-    below = log_ndtr((bar[:, None] - middle) / deviation)
-    return float(np.average(np.exp(np.delete(below, leader, 1).sum(axis=1)), weights=_NODE_WEIGHTS))
+    others = np.arange(len(logs)) != leader
+    own = covariance[leader, others]
+    between = covariance[leader, leader] - own - own[:, None] + covariance[np.ix_(others, others)]
+    variance = np.diag(between)
+    shared = np.clip(between.min(), 0, 0.8 * variance.min())
+    margin = logs[leader] - logs[others] - np.log(_AS_GOOD) + np.sqrt(shared) * _NODES[:, None]
+    ahead_of_all = np.exp(log_ndtr(margin / np.sqrt(variance - shared)).sum(axis=1))
+    return float(np.average(ahead_of_all, weights=_NODE_WEIGHTS))
