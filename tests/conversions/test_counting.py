@@ -5,6 +5,7 @@ import random
 import pytest
 
 from bandit_worker import BanditError
+from bandit_worker.join import backpressure
 from bandit_worker.settings.loading import validate_settings
 from bandit_worker.store import archive, tables
 from bandit_worker.store.database import Database
@@ -80,6 +81,19 @@ def test_any_topic_may_be_filled_weeks_before_the_others(first):
         (world.impressions, world.clicks, world.conversions)[kind][0] += traffic[kind]
         world.worker().drain(most=100)
     assert world.converted == recount_conversions(*traffic)
+
+
+def test_conversions_trail_a_backlog_and_so_find_their_clicks(monkeypatch):
+    monkeypatch.setattr(backpressure, "_LAG_WORTH_TRAILING", 20)
+    world = World(**TOPIC)
+    for n in range(400):
+        (shown,), (clicked,) = visit(n, ts=60 * n, user=n)
+        world.impressions[0].append(shown)
+        world.clicks[0].append(clicked)
+        world.conversions[0] += [order(n, 60 * n + 9, user=n)] * (n % 4 == 0)
+    world.worker().drain(most=10)
+    assert world.converted == {A: (100, 500)}
+    assert world.outcomes["conversion_without_click"] <= 10
 
 
 def test_values_add_up_exactly_on_postgres(database_url):

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from bandit_worker.clock import FAR_AHEAD_US, LONG_AGO_US
+from bandit_worker.clock import FAR_AHEAD_US, HOUR_US, LONG_AGO_US
 from bandit_worker.events.records import Role
 from bandit_worker.join.checkpoint import Pressure
 from bandit_worker.join.exchange import Inbox
@@ -12,6 +12,7 @@ from bandit_worker.join.watermarks import Watermarks
 from bandit_worker.settings.sections import LimitSettings
 
 _WORTH_PAUSING = 250_000  # trials and clicks
+_LAG_WORTH_TRAILING = 50_000  # messages
 _MOST_UNDELIVERED = 1_000_000  # for one worker, which takes them in one commit
 
 
@@ -59,7 +60,10 @@ class Backpressure:
         elif pressure is Pressure.NONE:
             self._paused = {role: set() for role in own}
         else:
-            self._paused = {role: own[role] & self._ahead(role, pressure) for role in own}
+            joined = (role for role in own if role != "conversions")
+            self._paused = {role: own[role] & self._ahead(role, pressure) for role in joined}
+        if "conversions" in own and self.undelivered < _MOST_UNDELIVERED:
+            self._paused["conversions"] = own["conversions"] & self._conversions_ahead()
         return self._paused
 
     def forget_surplus(self, marks: Watermarks) -> int:
@@ -74,8 +78,6 @@ class Backpressure:
         return forgotten
 
     def _ahead(self, role: Role, pressure: Pressure) -> set[int]:
-        if role == "conversions":  # they wait in the database, and not in memory
-            return set()
         level_us, times_us = self._unread_us(), self._times_us(role)
         if role == "clicks" and not self._mixed:
             if pressure is Pressure.TOO_MANY_CLICKS:
@@ -91,6 +93,14 @@ class Backpressure:
             for number, time_us in times_us.items()
             if time_us > level_us + (slack_us // 2 if number in paused else slack_us)
         }
+
+    def _conversions_ahead(self) -> set[int]:
+        """On a backlog they trail, since one that precedes its click searches all older ones."""
+        if not self._impressions.lag() > _LAG_WORTH_TRAILING:
+            return set()
+        level_us = max(self._impressions.backlog_us() - HOUR_US, LONG_AGO_US)
+        cursors = self._topics["conversions"].cursors
+        return {number for number, cursor in cursors.items() if cursor.watermark_us > level_us}
 
     def _times_us(self, role: Role) -> dict[int, int]:
         topics = [self._impressions, self._clicks] if self._mixed else [self._topics[role]]
