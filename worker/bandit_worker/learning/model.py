@@ -18,7 +18,7 @@ from bandit_worker.learning.inference.estimates import Estimates
 from bandit_worker.learning.inference.groundwork import Groundwork
 from bandit_worker.learning.reports.report import Report, explain
 from bandit_worker.learning.reports.summary import Summary, summarize
-from bandit_worker.learning.reports.verdict import proven_winner, standing_of
+from bandit_worker.learning.reports.verdict import has_clear_leader, proven_winner, standing_of
 from bandit_worker.learning.state.capacity import Activity, most_recent, worth_holding
 from bandit_worker.learning.state.clocks import Clocks, Present
 from bandit_worker.learning.state.statistics import Statistics
@@ -169,6 +169,8 @@ class Model:
 
         verdict, blocked = None, controls.blocked
         may_finish = settings.winner_at and not (controls.paused or controls.reopened)
+        if may_finish and earlier:
+            may_finish = has_clear_leader(estimates)
         if may_finish and (winner := proven_winner(estimates, blocked, settings.winner_at)):
             if earlier:
                 return self.conclusions(experiment, controls)
@@ -176,10 +178,10 @@ class Model:
         return beliefs_of(experiment, estimates), verdict
 
     def to_hurry(self, experiments: Collection[str]) -> set[str]:
-        """All but the tenth whose whole fit is oldest."""
+        """All but the twentieth whose whole fit is oldest."""
         fitted = self._groundwork
         names = sorted(fitted.keys() & experiments, key=lambda name: fitted[name].clock_us)
-        return set(names[len(names) // 10 + 1 :])
+        return set(names[len(names) // 20 + 1 :])
 
     def summary(
         self, experiment: str, priors: Mapping[str, ArmPrior] = {}, blocked: Collection[str] = ()

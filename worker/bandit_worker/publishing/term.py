@@ -29,6 +29,7 @@ _PUBLISH_S = 0.5  # each version costs every Ranker a few milliseconds of new dr
 _LONGEST_PUBLISH_GAP_S = 8.0  # a write may be slow only because it waited out an outage
 _STORING_PATIENCE_S = 15
 _CROWDED_S = 3.0
+_CROWDED_STORING_S = 60.0
 _BACKLOG_US = 10 * SECOND_US
 _FEW = 30  # experiments, which can all be fitted whole
 
@@ -69,6 +70,8 @@ class Term:
         self._summaries.update_some()
         if (self._stored.absorbed or self._posteriors) and (last or self._storing.due()):
             self.store(self._posteriors)
+            if is_urgent:  # it holds up every one of them
+                self._storing.put_off(_CROWDED_STORING_S)
         if self._expiring.due():
             self._expire_history()
         return bool(is_urgent and has_written and self._turns.waiting)

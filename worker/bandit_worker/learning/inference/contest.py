@@ -60,7 +60,7 @@ class Contest:
             covariance = np.linalg.inv(np.diag(expected) - shares.T * at_meeting @ shares + prior)
             step = covariance @ (of_arm - expected - prior @ logs)
             logs += step / max(longest := np.abs(step).max(), 1)
-            if longest < 1e-3:
+            if longest < 0.01:
                 break
         return logs, covariance
 

@@ -19,7 +19,16 @@ from bandit_worker.learning.reports.summary import lift_of
 
 _AS_GOOD = 0.975  # of the best arm's rate
 _FEWEST_CLICKS = 10
-_NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(31)
+_NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(21)
+
+
+def has_clear_leader(estimates: Estimates) -> bool:
+    """A quick look, without which no verdict is likely."""
+    rates = estimates.rewards(estimates.rates)[estimates.live]
+    if len(rates) < 2:
+        return False
+    top = rates[rates.mean.argsort()[-2:]]
+    return bool(top.mean[1] - _AS_GOOD * top.mean[0] > np.hypot(*top.deviation))
 
 
 def proven_winner(estimates: Estimates, blocked: Collection[str], chance: float) -> str | None:
