@@ -26,6 +26,7 @@ from bandit_worker.stream.reading_ahead import ReadingAhead
 log = logging.getLogger(__name__)
 
 _COMMIT_S = 0.5
+_QUICK_S = 0.25
 _IDLE_COMMIT_S = 2.0  # renews the leases
 _MAIL_S = 0.25  # how often a worker with nothing to read asks for mail
 _LONGEST_COMMIT_GAP_S = 3.0
@@ -53,7 +54,7 @@ class Counting:
         self._refused: Counter[tuple[Role, Reason]] = Counter()
         self._lost: Counter[Role] = Counter()
         self._has_news = self._has_read = False  # since the last commit, and in the last round
-        self._began_s = -math.inf  # the last commit
+        self._began_s, self._is_quick = -math.inf, False  # of the last commit
         self.share = share = store.load(clock, settings.kafka.mixed)
         if any(len(share.topics[r].cursors) != s.topic.partitions for r, s in sources.items()):
             raise TopicChanged
@@ -68,6 +69,13 @@ class Counting:
         self.loop.read_until(lambda: ending() or self._commit_is_due())
         with self._commits.running(), self._renewals.running():
             self.commit()
+        # One slow commit, as behind a snapshot, says nothing of the next.
+        was_quick, self._is_quick = (
+            self._is_quick,
+            self._clock.elapsed_s() < self._began_s + _QUICK_S,
+        )
+        if was_quick:
+            self._commits.put_off(_COMMIT_S)
 
     def commit(self) -> None:
         share, self._began_s = self.share, self._clock.elapsed_s()
