@@ -55,7 +55,7 @@ class Term:
         self._published_at_s = self._crowded_until_s = time.monotonic()
         # The join shares this process, so each job keeps to a share of the time.
         self._publishing = Cadence(_PUBLISH_S, share=0.15, longest_s=_LONGEST_PUBLISH_GAP_S)
-        self._retiring = Cadence(_PUBLISH_S, share=0.003)
+        self._retiring = Cadence(_PUBLISH_S, share=0.003, longest_s=30)
         self._storing = Cadence(10.0, share=0.03, longest_s=300)
         self._expiring = Cadence(60.0, share=0.03)
 
