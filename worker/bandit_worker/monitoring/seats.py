@@ -13,16 +13,13 @@ class Seats:
         self._most, self._on_leaving = most, on_leaving
         self._busy_at_s: dict[str, float] = {}  # the idlest first
 
-    def __contains__(self, experiment: str) -> bool:
-        return experiment in self._busy_at_s
-
     def take(self, experiment: str, is_busy: bool = True) -> bool:
         """Returns whether it has one. One that is not busy gets only a free one."""
         seats, now_s = self._busy_at_s, time.monotonic()
         if not is_busy:
             if experiment not in seats and len(seats) < self._most:
                 self._busy_at_s = {experiment: now_s - _IDLE_S} | seats
-            return experiment in self
+            return experiment in self._busy_at_s
         if experiment not in seats and len(seats) >= self._most:
             idlest = next(iter(seats))
             if now_s - seats[idlest] < _IDLE_S:

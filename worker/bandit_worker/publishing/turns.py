@@ -29,13 +29,10 @@ class Turns:
     def next(self, all_news: bool = False) -> list[str]:
         turn = [*islice(self._news, None if all_news else _PER_TURN)]
         turn += islice(self._unpublished, max(_PER_TURN - len(turn), _PER_TURN // 10))
-        self.done(turn)
-        return turn
-
-    def done(self, experiments: Iterable[str]) -> None:
-        for name in experiments:
+        for name in turn:
             self._news.pop(name, None)
             self._unpublished.pop(name, None)
+        return turn
 
     def to_refresh(self, has_aged: Callable[[str], bool], now_s: float) -> list[str]:
         """Where there are too many to refresh in time, the oldest are, in groups."""

@@ -12,7 +12,6 @@ from random import Random
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
-import xxhash
 from numpy.typing import ArrayLike
 
 from bandit_worker.arrays import Floats
@@ -20,7 +19,7 @@ from bandit_worker.clock import SECOND_US, now_us
 from bandit_worker.errors import BanditError
 from bandit_worker.events.context import Context
 from bandit_worker.events.evidence import HOLDOUT_POLICY, PAUSED_POLICY
-from bandit_worker.policies.lots import Lots
+from bandit_worker.policies.lots import Lots, text_seed
 from bandit_worker.serving.ids import (
     Id,
     candidate_names,
@@ -300,7 +299,7 @@ def _own_order_policy(current: RankingVersion, experiment: str, user: Id | None)
     if current.holdout == 1:
         return HOLDOUT_POLICY
     if current.holdout and user is not None:
-        lot = xxhash.xxh3_64_intdigest(f"{experiment}\0{user}".encode(errors="replace"))
+        lot = text_seed(f"{experiment}\0{user}")
         if lot < current.holdout * 2**64:
             return HOLDOUT_POLICY
     return None

@@ -91,10 +91,7 @@ class Attribution:
         lines = RememberedLines.concatenate([known, sent])
         firsts = first_sendings(lines)
         old, new = self._open(known[first_sendings(known)]), self._open(lines[firsts])
-        both = RememberedLines.concatenate([old, new])
-        fresh = clicks.only(
-            np.isin(clicks.user, both.user) | np.isin(clicks.impression, both.impression)
-        )
+        fresh = _sharing_a_key(clicks, RememberedLines.concatenate([old, new]))
         earlier = self._clicks_that_decide(old, new, fresh)
         before = last_clicks(old, earlier)
         after = last_clicks(new, RememberedClicks.concatenate([earlier, fresh]))
@@ -194,9 +191,7 @@ class Attribution:
         from_us = max(int(clicks.ts_us.min(initial=FAR_AHEAD_US)), self.memory.horizon_us)
         lines = _with_keys_of(clicks, self.memory.lines, from_us)
         lines = lines.only(lines.ts_us >= from_us)
-        near = clicks.only(
-            np.isin(clicks.user, lines.user) | np.isin(clicks.impression, lines.impression)
-        )
+        near = _sharing_a_key(clicks, lines)
         # A repeat counts here, and so does one outside the window: it may take its trial out of it.
         any_window = replace(lines, from_us=np.full(len(lines), LONG_AGO_US))
         return last_clicks(any_window, replace(near, is_credited=np.ones(len(near), bool)))[0]
@@ -225,6 +220,11 @@ class Attribution:
         cells = [cell or ("", "") for cell in self.memory.tallies.cells(numbers.tolist())]
         experiment, arm = (Labels.of([cell[part] for cell in cells])[place] for part in (0, 1))
         return experiment, arm
+
+
+def _sharing_a_key(clicks: RememberedClicks, lines: RememberedLines) -> RememberedClicks:
+    by_user = np.isin(clicks.user, lines.user)
+    return clicks.only(by_user | np.isin(clicks.impression, lines.impression))
 
 
 def _with_keys_of(

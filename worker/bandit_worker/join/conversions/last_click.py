@@ -47,10 +47,10 @@ def last_clicks(
 
 def shared_among_users(clicks: RememberedClicks) -> RememberedClicks:
     """For each trial whose clicks name several users: its first click, under each of them."""
-    trial = np.unique(clicks.trials(), return_inverse=True)[1]
-    pair = np.unique(pair_keys(clicks.trials(), clicks.user), return_index=True)[1]
+    trial = np.unique(keys := clicks.trials(), return_inverse=True)[1]
+    pair = np.unique(pair_keys(keys, clicks.user), return_index=True)[1]
     pair = pair[np.bincount(trial[pair])[trial[pair]] > 1]
-    return replace(_first_clicks(clicks, clicks.trials())[trial[pair]], user=clicks.user[pair])
+    return replace(_first_clicks(clicks, keys)[trial[pair]], user=clicks.user[pair])
 
 
 def _credited_in_time_order(clicks: RememberedClicks) -> RememberedClicks:

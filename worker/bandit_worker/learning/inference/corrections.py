@@ -49,8 +49,7 @@ class Corrections:
 
         buckets = sums.buckets
         self.periods = buckets.periods(now.clock_us)
-        middles_us = (self.periods.start_us + self.periods.end_us) // 2
-        self._step_hours = np.maximum(np.diff(middles_us), 1) / HOUR_US
+        self._step_hours = np.maximum(np.diff(self.periods.middle_us), 1) / HOUR_US
         self.faded = now.fading(buckets.mean_us)  # by bucket, as is the next
         self.arrived = arrived_share(statistics.delays, buckets, now)
         arm, slot = self.places.arm[self.cell], self.places.slot[self.cell]

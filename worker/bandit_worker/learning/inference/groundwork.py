@@ -33,5 +33,5 @@ class Groundwork:
 
     def over(self, periods: Periods) -> tuple[Effects, Floats]:
         """The effects and `kept_table`. A new period is taken to be like the last."""
-        own = self.periods.of((periods.start_us + periods.end_us) // 2)
+        own = self.periods.of(periods.middle_us)
         return replace(self.effects, levels=self.effects.levels[own]), self.kept_table[:, own]

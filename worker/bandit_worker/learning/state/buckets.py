@@ -104,6 +104,10 @@ class Periods(Table):
     start_us: Ints  # ascending
     end_us: Ints
 
+    @property
+    def middle_us(self) -> Ints:
+        return (self.start_us + self.end_us) // 2
+
     def of(self, ts_us: Ints) -> Ints:
         """Times ahead of the clock fall in the last."""
         return np.maximum(self.start_us.searchsorted(ts_us, "right") - 1, 0)
