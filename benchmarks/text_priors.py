@@ -27,7 +27,7 @@ def measure(arms, held_out_tests, dated):
     trials, clicks = new["impressions"].to_numpy(), new["clicks"].to_numpy()
 
     def figures(priors):
-        mean, strength = np.array(priors).T
+        mean, strength = np.array([prior[:2] for prior in priors]).T
         loss = -(clicks @ np.log(mean) + (trials - clicks) @ np.log1p(-mean)) / trials.sum()
         counts = betabinom(trials, mean * strength, (1 - mean) * strength)
         covered = np.abs(counts.cdf(clicks) - counts.pmf(clicks) / 2 - 0.5) < 0.45

@@ -73,7 +73,7 @@ def test_earlier_workers_find_nothing_to_commit_under(database, caplog):
     with caplog.at_level("INFO", "bandit_worker"):
         database.migrate()
         database.migrate()
-    assert caplog.text.count("to schema 0004") == 1
+    assert caplog.text.count("to schema 0005") == 1
     with database.reading() as connection:
         assert not sa.inspect(connection).has_table("bandit_checkpoints")
 
@@ -85,6 +85,6 @@ def test_command_migrates_only_once_the_earlier_workers_have_stopped(database):
         if until_s:
             with pytest.raises(BanditError, match="workers of an earlier release"):
                 database.require_schema()
-            assert database.pending_migrations() == 3
+            assert database.pending_migrations() == 4
     database.require_schema()
     assert database.pending_migrations() == 0

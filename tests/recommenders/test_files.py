@@ -163,4 +163,4 @@ def test_a_row_of_totals_or_units_is_no_arm_item_or_user(table, read, lines):
 def test_an_arm_called_total_keeps_its_prior_and_its_text(table):
     priors = read_priors(table("arm,mean,strength", "BP,0.01,50", "Eni,0.02,50", "Total,0.03,50"))
     catalogue = read_catalogue(table("arm,title,tags", "BP,oil,uk", "Eni,gas,it", "Total,fuel,"))
-    assert (priors["Total"], catalogue.texts["Total"]) == ((0.03, 50), "fuel")
+    assert (priors["Total"], catalogue.texts["Total"]) == ((0.03, 50, {}), "fuel")

@@ -1,12 +1,22 @@
+from contextlib import closing
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from pytest import approx
 
+from bandit_worker.admin.priors import from_text
+from bandit_worker.arrays import Labels
 from bandit_worker.controls import ArmPrior, Controls
 from bandit_worker.learner import Learner
-from bandit_worker.offline.recommenders.priors import text_priors
+from bandit_worker.learning.model import Model
+from bandit_worker.offline.recommenders.priors import counts_of, text_priors
 from bandit_worker.offline.recommenders.text import Catalogue
 from bandit_worker.serving.ranker import Ranker
+from bandit_worker.settings import Settings
+from bandit_worker.store.controls import read_controls
+from bandit_worker.store.database import Database
+from bandit_worker.store.model import editing_model
 from tests.learning.evidence import evidence, trials
 
 NEW = {"new cats": "cats", "new taxes": "taxes", "odd": "cats xylophone quartz", "alien": "zzz"}
@@ -75,3 +85,62 @@ def test_wrong_prior_steers_the_start_and_is_then_overcome(seed):
         learner.absorb(evidence(trials(arms, at=60 * minute), clicked))
     assert shares[0] < 0.05
     assert shares[-1] > 0.9
+
+
+def two_segments(young_on_cats):
+    """Both topics are clicked alike over all. The old are the mirror image of the young."""
+    random, lifts = np.random.default_rng(0), [young_on_cats, 2 - young_on_cats]
+    texts = {str(arm): ["cats", "taxes"][arm % 2] for arm in range(40)}
+    parts = []
+    for segment, own in (("young", lifts), ("old", lifts[::-1])):
+        arms = np.arange(40).repeat(400)
+        shown = replace(trials(arms.astype(str)), segment=Labels.of([segment] * len(arms)))
+        parts.append(evidence(shown, random.random(len(arms)) < 0.1 * np.take(own, arms % 2)))
+    return Catalogue(texts | NEW), parts
+
+
+def learned(parts):
+    model = Model(Settings())
+    for part in parts:
+        model.absorb(part)
+    return model
+
+
+def test_a_new_arm_goes_first_to_the_segment_that_likes_its_words(tmp_path):
+    catalogue, parts = two_segments(young_on_cats=1.6)
+    with closing(Database(f"sqlite:///{tmp_path}/bandit.db")) as database:
+        database.migrate()
+        with editing_model(database, Settings()) as (_, model):
+            for part in parts:
+                model.absorb(part)
+        _, found = from_text(database, Settings(), "home", catalogue)
+        with database.reading() as connection:
+            controls = read_controls(connection)["home"]
+    assert found.segments.helps and not found.text_helps and "alien" not in controls.priors
+    assert controls.priors["new cats"].leanings == approx({"young": 1.6, "old": 0.4}, abs=0.1)
+    learner, ranker = Learner(seed=0), Ranker(0)
+    for part in parts:
+        learner.absorb(part)
+    learner.control("home", controls)
+    ranker.apply(learner.publish())
+    young, old = (
+        ranker.chances("home", ["new cats", "new taxes"], 1, segment=segment)[0, 0]
+        for segment in ("young", "old")
+    )
+    assert young > 0.7 and old < 0.3
+
+
+def test_segments_that_agree_get_no_leanings():
+    catalogue, parts = two_segments(young_on_cats=1)
+    model = learned(parts)
+    found = text_priors(catalogue, counts_of(model.report("home")), model.segment_counts("home"))
+    assert (found.segments.helps, found.priors) == (False, {})
+
+
+def test_counts_overcome_a_wrong_leaning():
+    model = learned(two_segments(young_on_cats=1)[1] * 5)
+    beliefs = model.beliefs("home", {"0": ArmPrior(0.1, 20, {"young": 0.1, "old": 1.9})})
+    for own in beliefs.segments.values():
+        (row,) = np.flatnonzero(own.rows == beliefs.arms.index("0"))
+        alpha, beta = own.posterior.alpha[row], own.posterior.beta[row]
+        assert alpha / (alpha + beta) == approx(0.1, abs=0.035)

@@ -18,6 +18,7 @@ class ArmPrior(NamedTuple):
 
     mean: float
     strength: float  # how many trials it is worth
+    leanings: Mapping[str, float] = {}  # by segment: a factor on the mean, besides its own level
 
 
 class Standing(NamedTuple):
@@ -47,6 +48,8 @@ class Controls:
         if not all(0 <= share <= 1 for share in self.floors.values()):
             raise BanditError("a floor must be from 0 to 1")
         require_room_for(self.floors, holdout=0)
+        if not all(0 < x < math.inf for own in self.priors.values() for x in own.leanings.values()):
+            raise BanditError("a prior's leanings must be finite and above 0")
 
     def must_be_published(self, now_us: int) -> bool:
         """Whether Rankers need them though the experiment has no traffic."""

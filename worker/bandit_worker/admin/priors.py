@@ -31,7 +31,7 @@ def from_text(
         raise BanditError(f"nothing has been learned about experiment {experiment!r}")
     counts = counts_of(report)
     refuse_mismatch(catalogue.texts, counts, f"the arms that {experiment!r} has shown")
-    found = text_priors(catalogue, counts)
+    found = text_priors(catalogue, counts, model.segment_counts(experiment))
     with database.reading() as connection:
         stored = read_controls(connection).get(experiment, Controls()).priors
     in_play = {arm.arm for arm in report.arms if not arm.retired}

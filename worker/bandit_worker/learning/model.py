@@ -16,7 +16,7 @@ from bandit_worker.learning.inference.corrections import Corrections
 from bandit_worker.learning.inference.draws import beliefs_of
 from bandit_worker.learning.inference.estimates import Estimates
 from bandit_worker.learning.inference.groundwork import Groundwork
-from bandit_worker.learning.reports.report import Report, explain
+from bandit_worker.learning.reports.report import Report, explain, segment_counts
 from bandit_worker.learning.reports.summary import Summary, summarize
 from bandit_worker.learning.reports.verdict import has_clear_leader, proven_winner, standing_of
 from bandit_worker.learning.state.capacity import Activity, most_recent, worth_holding
@@ -200,6 +200,9 @@ class Model:
         if not self._has_retired(experiment):
             return report
         return replace(report, arms=[replace(arm, retired=True) for arm in report.arms])
+
+    def segment_counts(self, experiment: str) -> dict[str, dict[str, tuple[float, float]]]:
+        return segment_counts(self._last_estimates(experiment, {}))
 
     def standing(
         self, experiment: str, controls: Controls, arm: str | None = None

@@ -1,7 +1,8 @@
 """What operators have set. The publisher notices a change by one number, drawn anew for each."""
 
+import json
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 
 import sqlalchemy as sa
@@ -20,8 +21,8 @@ def read_controls(connection: sa.Connection) -> dict[str, Controls]:
     for experiment, arm in connection.execute(sa.select(tables.blocked_arms)):
         blocked[experiment].add(arm)
     priors: defaultdict[str, dict[str, ArmPrior]] = defaultdict(dict)
-    for experiment, arm, mean, strength in connection.execute(sa.select(tables.priors)):
-        priors[experiment][arm] = ArmPrior(mean, strength)
+    for experiment, arm, mean, strength, leanings in connection.execute(sa.select(tables.priors)):
+        priors[experiment][arm] = ArmPrior(mean, strength, json.loads(leanings))
     floors: defaultdict[str, dict[str, float]] = defaultdict(dict)
     for experiment, arm, share in connection.execute(sa.select(tables.floors)):
         floors[experiment][arm] = share
@@ -107,10 +108,11 @@ def save_priors(database: Database, experiment: str, priors: Mapping[str, ArmPri
     """Replaces all of an experiment's priors."""
     means = [float(prior.mean) for prior in priors.values()]
     strengths = [float(prior.strength) for prior in priors.values()]
-    columns: list[Sequence[object]] = [[experiment] * len(priors), [*priors], means, strengths]
+    leanings = [json.dumps(prior.leanings) for prior in priors.values()]
+    columns = [[experiment] * len(priors), [*priors], means, strengths, leanings]
     with _changing(database) as connection:
         connection.execute(tables.priors.delete().where(tables.priors.c.experiment == experiment))
-        connection.execute(insert_columns(connection, tables.priors, columns))
+        connection.execute(insert_columns(connection, tables.priors, columns))  # type: ignore[arg-type]
 
 
 def _verdict_row(experiment: str, standing: Standing | None) -> dict[str, object]:

@@ -159,7 +159,11 @@ controls = sa.Table(
 )
 blocked_arms = sa.Table("bandit_blocked_arms", metadata, *_key("experiment", "arm"))
 priors = sa.Table(
-    "bandit_priors", metadata, *_key("experiment", "arm"), *_required(sa.Double, "mean", "strength")
+    "bandit_priors",
+    metadata,
+    *_key("experiment", "arm"),
+    *_required(sa.Double, "mean", "strength"),
+    sa.Column("leanings", sa.Text, nullable=False, server_default="{}"),  # JSON
 )
 floors = sa.Table(
     "bandit_floors", metadata, *_key("experiment", "arm"), *_required(sa.Double, "share")

@@ -65,7 +65,14 @@ def _verdict(found: TextPriors) -> str:
         f"Text {outcome} the pooled prior on arms held out from {found.known_arms:,} "
         f"(log-loss {found.text_log_loss:.6f} against {found.pooled_log_loss:.6f}). "
         f"Of {found.new_arms:,} new arms, {found.new_arms - len(found.priors):,} keep the pooled."
-    )
+    ) + _on_segments(found)
+
+
+def _on_segments(found: TextPriors) -> str:
+    if (test := found.segments) is None:
+        return ""
+    outcome = "lean differently toward words" if test.helps else "show no clear leanings"
+    return f"\nSegments {outcome} (log-loss {test.log_loss:.4f} against {test.plain_log_loss:.4f})."
 
 
 def _print_highest(given: Mapping[str, ArmPrior]) -> None:

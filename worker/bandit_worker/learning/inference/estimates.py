@@ -1,6 +1,7 @@
 """One experiment's corrected counts, turned into a posterior for each arm's present click rate."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from statistics import fmean
 
@@ -111,7 +112,16 @@ class Estimates:
             return None
         pairs = Pairs.of(self.places, self.cell_trials, self.cell_clicks, self.cell_pending)
         leaders = self.rates[self.live].contenders(_PAIRS_FILLED // len(self.statistics.segments))
-        return Tastes.fit(pairs.including(self.live[leaders]), self.prior)
+        tastes = Tastes.fit(pairs.including(self.live[leaders]), self.prior)
+        return replace(tastes, leaning=self._leanings(tastes.pairs))
+
+    def _leanings(self, pairs: Pairs) -> Floats | float:
+        if not any(prior.leanings for prior in self.priors.values()):
+            return 1.0
+        given = [self.priors[arm].leanings if arm in self.priors else {} for arm in self.names]
+        segments = [*self.statistics.segments.names, ""]  # the last is NO_SEGMENT's
+        both = zip(pairs.arm.tolist(), pairs.segment.tolist(), strict=True)
+        return np.array([given[arm].get(segments[segment], 1.0) for arm, segment in both])
 
     @cached_property
     def cell_pending(self) -> Floats:
@@ -180,6 +190,6 @@ class Estimates:
             row_of = self.statistics.arms.row_of
             untried_rows = iter(range(len(row_of), self.size))
             rows = [row_of[arm] if arm in row_of else next(untried_rows) for arm in self.priors]
-            given = Rates.around(*np.array(list(self.priors.values())).T)
+            given = Rates.around(*np.array([prior[:2] for prior in self.priors.values()]).T)
             rates.alpha[rows], rates.beta[rows] = given.alpha, given.beta
         return rates

@@ -57,6 +57,7 @@ class Tastes:
     pairs: Pairs
     level: Floats  # for each pair: how much its segment clicks, against all viewers
     variance: float  # of tastes
+    leaning: Floats | float = 1.0  # for each pair: the taste that a prior expects
 
     @classmethod
     def fit(cls, pairs: Pairs, prior: Rates, spread_odds: Floats = SEGMENT_ODDS) -> Tastes:
@@ -82,8 +83,12 @@ class Tastes:
     def rates(self, prior: Rates) -> Rates:
         """For each pair, as if its segment clicked as much as all viewers do."""
         trials, clicks = self.pairs.trials * self.level, self.pairs.clicks
-        mean, alpha = _from_the_others(self.pairs.arm, trials, clicks, prior, self.variance)
-        shape = 1 / (1 / alpha + self.own_variance * (1 + 1 / alpha))
+        mean, alpha = _from_the_others(
+            self.pairs.arm, trials * self.leaning, clicks, prior, self.variance
+        )
+        # A leaning may be wrong by half, so that counts overcome it even where tastes agree.
+        mean, variance = mean * self.leaning, self.own_variance + np.log(self.leaning) ** 2 / 4
+        shape = 1 / (1 / alpha + variance * (1 + 1 / alpha))
         return Rates.around(mean, shape / mean).after(trials, clicks)
 
     def factors(self, prior: Rates) -> Floats:

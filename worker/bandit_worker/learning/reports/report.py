@@ -112,6 +112,17 @@ def explain(estimates: Estimates, blocked: Collection[str], rng: np.random.Gener
     return Report(dict(weights), -place or None, relevance if has_relevance else None, arms)
 
 
+def segment_counts(estimates: Estimates) -> dict[str, dict[str, tuple[float, float]]]:
+    """The effective trials and clicks by segment, where "" is none, and then by arm."""
+    counts: dict[str, dict[str, tuple[float, float]]] = {}
+    if estimates.tastes:
+        pairs, segments = estimates.tastes.pairs, [*estimates.statistics.segments.names, ""]
+        columns = (pairs.segment, pairs.arm, pairs.trials, np.minimum(pairs.clicks, pairs.trials))
+        for segment, arm, trials, clicks in zip(*(c.tolist() for c in columns), strict=True):
+            counts.setdefault(segments[segment], {})[estimates.names[arm]] = trials, clicks
+    return counts
+
+
 def _rewards(estimates: Estimates, click_rates: Rates) -> list[RewardReport]:
     if (worth := estimates.worth) is None:
         return []

@@ -1,12 +1,13 @@
 """Priors for new arms, from what was learned about arms with similar text.
 
 A ridge regression of click rates on TF-IDF vectors weighs each known arm by the words that it
-shares with the new one. KnownArms held out from it decide how far it is trusted, if at all.
+shares with the new one. Arms held out from it decide how far it is trusted, if at all. They also
+decide whether segments lean differently toward those words.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,6 +19,8 @@ from bandit_worker.controls import ArmPrior
 from bandit_worker.learning.inference.prior import USUAL_CLICK_RATE, pooled_prior
 from bandit_worker.learning.inference.rates import Rates
 from bandit_worker.learning.reports.report import Report
+from bandit_worker.offline.recommenders.leanings import Counts, LeaningTest, Segments
+from bandit_worker.offline.recommenders.relational import rates_by_class
 from bandit_worker.offline.recommenders.text import Catalogue, text_vectors
 
 FEWEST_ARMS = 10
@@ -26,7 +29,6 @@ _FOLDS = 5
 _RIDGES = (30, 10, 3, 1, 0.3, 0.1, 0.03)
 _SHAPES = 2 ** np.arange(-3, 7.1, 0.25)  # a prior's worth in clicks
 _STANDARD_ERRORS = 2  # by which text must beat the pooled prior
-_HIGHEST_RATE = 0.99
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,7 @@ class TextPriors:
     text_log_loss: float | None  # on held-out arms; None if there are too few
     pooled_log_loss: float | None
     priors: dict[str, ArmPrior]  # a new arm that is left out keeps the pooled prior
+    segments: LeaningTest | None = None  # None unless there are segments to test
 
 
 def counts_of(report: Report) -> dict[str, tuple[float, float]]:
@@ -91,7 +94,9 @@ def counts_of(report: Report) -> dict[str, tuple[float, float]]:
     }
 
 
-def text_priors(catalogue: Catalogue, counts: dict[str, tuple[float, float]]) -> TextPriors:
+def text_priors(
+    catalogue: Catalogue, counts: Counts, by_segment: Mapping[str, Counts] = {}
+) -> TextPriors:
     """Priors for the catalogue's arms that have no `counts` of trials and clicks."""
     names = [arm for arm in catalogue.texts if arm in counts][-MOST_ARMS:]
     new = [arm for arm in catalogue.texts if arm not in counts]
@@ -124,7 +129,15 @@ def text_priors(catalogue: Catalogue, counts: dict[str, tuple[float, float]]) ->
             new[row]: ArmPrior(float(mean[row]), float(shape[row] / mean[row]))
             for row in np.flatnonzero(trust)
         }
-    return TextPriors(len(names), len(new), helps, best.log_loss, pooled.log_loss, priors)
+    test, strength = None, known.pooled().strength
+    if segments := Segments.of(by_segment, names, known.text):
+        test = segments.test(_folds(len(known), catalogue.dated), strength)
+        familiar = np.flatnonzero(_familiarity(known, new_text))
+        if test.helps and len(familiar):
+            leanings = segments.leanings(new_text[familiar], strength, test.ridge)
+            for row, own in zip(familiar, leanings, strict=True):
+                priors[new[row]] = priors.get(new[row], known.pooled())._replace(leanings=own)
+    return TextPriors(len(names), len(new), helps, best.log_loss, pooled.log_loss, priors, test)
 
 
 def _folds(count: int, dated: bool) -> Iterator[tuple[Ints, Ints]]:
@@ -138,17 +151,8 @@ def _folds(count: int, dated: bool) -> Iterator[tuple[Ints, Ints]]:
 
 
 def _predict(known: KnownArms, text: csr_array, ridge: float) -> Floats:
-    from sklearn.linear_model import PoissonRegressor
-
-    pooled = known.pooled()
-    # An arm counts by how much of its posterior is its own evidence, and never as more than one.
-    weights = known.trials / (known.trials + pooled.strength)
-    if not known.clicks.any():
-        return np.full(text.shape[0], pooled.mean)
-    regression = PoissonRegressor(alpha=ridge / weights.sum(), max_iter=1000, tol=1e-6)
-    regression.fit(known.text.astype(float), known.clicks / known.trials / pooled.mean, weights)
-    mean: Floats = pooled.mean * regression.predict(text.astype(float))
-    return np.minimum(mean, _HIGHEST_RATE)
+    counts = known.trials[:, None], known.clicks[:, None]
+    return rates_by_class(*counts, known.text, text, known.pooled().strength, ridge)[:, 0]
 
 
 def _familiarity(known: KnownArms, text: csr_array) -> Floats:
