@@ -1,10 +1,11 @@
 """Whether list policies earn more clicks a visit than bandits, in environments hidden from both.
 
 For each seed: log uniformly random lists in a hidden environment; give that log to the bandits,
-and fit a viewer model to it; train each method in the model; then serve every policy to new
-viewers of the hidden environment through `Ranker`. Nothing learns while it is scored.
+and to `train`'s methods; then serve every policy to new viewers of the hidden environment through
+`Ranker`. Nothing learns while it is scored. `trained` is the policy that a default `train` saves;
+if it saves none, the logged policy stays.
 
-    python benchmarks/listwise.py [--first-seed N] [--json] [--sardine] [--next-click]
+    python benchmarks/listwise.py [--first-seed N] [--json] [--sardine [TASK]] [--brief]
 """
 
 from __future__ import annotations
@@ -33,9 +34,9 @@ from bandit_worker.events.evidence import Evidence, Trials
 from bandit_worker.logs.trials import read_log
 from bandit_worker.offline.listwise import ListPolicy
 from bandit_worker.offline.listwise.episodes import Episodes
-from bandit_worker.offline.listwise.fitting import Fit, fit_viewer
+from bandit_worker.offline.listwise.fitting import fit_viewer
 from bandit_worker.offline.listwise.state import DIMENSIONS, State
-from bandit_worker.offline.listwise.training import METHODS, train_policy
+from bandit_worker.offline.listwise.tournament import try_methods
 from bandit_worker.settings import ExperimentSettings, Settings
 
 SEEDS = 5
@@ -105,16 +106,17 @@ def contexts_of(states: State, embeddings: Floats) -> Iterator[dict[str, float]]
     return (dict(compress(zip(names, row, strict=True), row)) for row in rows)
 
 
-def bandit_messages(fit: Fit, experiment: ExperimentSettings, seed: int) -> list[bytes]:
+def bandit_messages(
+    episodes: Episodes, experiment: ExperimentSettings, seed: int, embeddings: Floats | None = None
+) -> list[bytes]:
     """What the worker publishes after the whole log."""
-    episodes = fit.episodes
     lists, trials = len(episodes.visit_of), len(episodes.codes)
     contexts = [""] * lists
     if experiment.is_linear:
         contexts = [
             msgspec.json.encode(context).decode()
             for part in np.array_split(np.arange(lists), 100)
-            for context in contexts_of(episodes.steps(part).state, fit.simulator.embeddings)
+            for context in contexts_of(episodes.steps(part).state, embeddings)
         ]
     shown = Trials(
         experiment=Labels.of([EXPERIMENT] * trials),
@@ -134,55 +136,59 @@ def bandit_messages(fit: Fit, experiment: ExperimentSettings, seed: int) -> list
     return learner.publish()
 
 
-def linucb(world: World, fit: Fit, seed: int, policy: ListPolicy) -> Serve:
+def linucb(world: World, episodes: Episodes, seed: int, policy: ListPolicy) -> Serve:
+    embeddings = fit_viewer(episodes, seed=seed).simulator.embeddings
+
     def context(history: list[str], shown: list[str]) -> dict[str, float]:
         batch_of_one = State(*(window[None] for window in policy.state(history, shown)))
-        return next(contexts_of(batch_of_one, policy.embeddings))
+        return next(contexts_of(batch_of_one, embeddings))
 
-    return ranked(world, Ranker(seed), bandit_messages(fit, LINUCB, seed), context)
+    return ranked(world, Ranker(seed), bandit_messages(episodes, LINUCB, seed, embeddings), context)
 
 
 def clicks_a_visit(world: World, serve: Serve, viewers: range) -> float:
     return sum(click for *_, click in visits(world, serve, viewers)) / len(viewers)
 
 
-def contest(world: World, seed: int, next_click: bool) -> dict[str, float]:
+def contest(world: World, seed: int, brief: bool) -> dict[str, float]:
     """Every policy meets the same viewers with the same luck, and none of them is in the log."""
     viewers = range(seed * 10**6, (seed + 1) * 10**6)
-    fit = fit_viewer(logged(world, seed, viewers[: world.visits_logged]), seed=seed)
-    policies = {name: train_policy(fit, name, seed=seed).policy for name in METHODS}
-    untrained = train_policy(fit, rounds=0).policy
-    if next_click:
-        policies = {"next-click": untrained, **policies}
-    thompson = bandit_messages(fit, ExperimentSettings(), seed)
-    entrants = {
-        "random": at_random(world, seed),
-        "thompson": ranked(world, Ranker(seed), thompson),
-        "linucb": linucb(world, fit, seed, untrained),
-    }
-    for name, policy in policies.items():
-        entrants[name] = ranked(world, Ranker(seed, list_policy=policy), thompson)
+    episodes = logged(world, seed, viewers[: world.visits_logged])
+    tried = try_methods(episodes, seed=seed)
+    print(tried.doubt or f"saved {tried.chosen}: {tried.gains[tried.chosen]}", file=sys.stderr)
+    thompson = bandit_messages(episodes, ExperimentSettings(), seed)
+    entrants = {"random": at_random(world, seed), "thompson": ranked(world, Ranker(seed), thompson)}
+    if not brief:
+        entrants["linucb"] = linucb(world, episodes, seed, tried.policy)
+    for name in [tried.chosen] if brief else tried.gains:
+        ranker = Ranker(seed, list_policy=tried.contest.entrants[name].policy)
+        entrants[name] = ranked(world, ranker, thompson)
     new_viewers = viewers[-VISITS_SCORED:]
-    return {name: clicks_a_visit(world, serve, new_viewers) for name, serve in entrants.items()}
+    clicks = {name: clicks_a_visit(world, serve, new_viewers) for name, serve in entrants.items()}
+    clicks["trained"] = clicks["random" if tried.doubt else tried.chosen]
+    if brief:
+        clicks["forced"] = clicks.pop(tried.chosen)
+    return clicks
 
 
 def print_comparison(results: dict[str, dict[str, list[float]]]) -> None:
     rows = []
     for world, clicks in results.items():
-        rival = mean(clicks["linucb"])
         for policy, by_seed in clicks.items():
-            gains = np.subtract(by_seed, clicks["linucb"]) / rival
+            gains = np.subtract(by_seed, clicks["random"]) / mean(clicks["random"])
             gain = f"{mean(gains):+.1%} ± {stdev(gains) / SEEDS**0.5:.1%}"
             rows.append([world, policy, f"{mean(by_seed):.2f}", gain])
-    print_table(["environment", "policy", "clicks a visit", "over linucb ± s.e."], rows, 2)
+    print_table(["environment", "policy", "clicks per visit", "over the log ± s.e."], rows, 2)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--json", action="store_true")
-    parser.add_argument("--sardine", action="store_true", help="use sardine-rec's boredom task")
-    parser.add_argument("--next-click", action="store_true", help="also score the untrained actor")
+    parser.add_argument(
+        "--sardine", nargs="?", const="SlateRerank-Bored-v0", metavar="TASK", help="of sardine-rec"
+    )
+    parser.add_argument("--brief", action="store_true", help="score only the policy that leads")
     options = parser.parse_args()
     if not 0 <= options.first_seed <= 2**32 - SEEDS:
         parser.error(f"--first-seed must be from 0 to {2**32 - SEEDS}")
@@ -190,8 +196,10 @@ def main() -> None:
     results: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for seed in range(options.first_seed, options.first_seed + SEEDS):
         worlds = {"fatigue": Topics(seed, fatigue=True), "no_fatigue": Topics(seed, fatigue=False)}
-        for name, world in ({"sardine": Sardine()} if options.sardine else worlds).items():
-            clicks = contest(world, seed, options.next_click)
+        if options.sardine:
+            worlds = {"sardine": Sardine(options.sardine)}
+        for name, world in worlds.items():
+            clicks = contest(world, seed, options.brief)
             print(
                 f"{time.process_time():.0f} CPU-s, seed {seed}, {name}: {clicks}", file=sys.stderr
             )

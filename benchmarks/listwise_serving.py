@@ -6,13 +6,16 @@ python benchmarks/listwise_serving.py
 from __future__ import annotations
 
 import time
+from dataclasses import replace
 
 import msgspec
 import numpy as np
 
 from bandit_worker import Learner, Ranker
 from bandit_worker.offline.listwise import ListPolicy
+from bandit_worker.offline.listwise.actor import Planner
 from bandit_worker.offline.listwise.network import Network, normal
+from bandit_worker.offline.listwise.scorecard import Scorecard
 from bandit_worker.offline.listwise.state import ARM_FEATURES, DIMENSIONS, STATE_FEATURES
 
 ARMS = [f"arm-{number}" for number in range(1000)]
@@ -40,17 +43,25 @@ def main() -> None:
     # The time does not depend on what the weights are.
     actor = Network.random(rng, STATE_FEATURES, SLOTS * ARM_FEATURES)
     embeddings = normal(rng, (KNOWN + 1, DIMENSIONS), scale=0.3)
-    policy = ListPolicy(ARMS[:KNOWN], embeddings, actor, leaders=np.arange(1, SHORTLIST + 1))
+    card = Scorecard.by_click_rate(
+        np.arange(KNOWN + 1) % 9, np.ones(KNOWN + 1), np.full(SLOTS, 0.1)
+    )
+    rule = ListPolicy(ARMS[:KNOWN], np.arange(1, SHORTLIST + 1), card._replace(crowding=1.0))
+    planning = replace(rule, planner=Planner(embeddings, actor))
     requests = [rng.choice(ARMS, CANDIDATES, replace=False).tolist() for _ in range(CALLS)]
 
     medians = []
-    for name, list_policy in (("bandit alone", None), ("with a list policy", policy)):
+    for name, list_policy in {
+        "bandit alone": None,
+        "scorecard": rule,
+        "and actor": planning,
+    }.items():
         ranker = Ranker(seed=0, list_policy=list_policy)
         ranker.apply(learner.publish())
         median, slowest = np.percentile(milliseconds(ranker, requests), [50, 99])
         medians.append(median)
         print(f"{name}: median {median:.2f} ms, 99th percentile {slowest:.2f} ms")
-    print(f"ratio of the medians: {medians[1] / medians[0]:.1f}")
+    print(f"ratio of the medians: {medians[1] / medians[0]:.1f} and {medians[2] / medians[0]:.1f}")
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ import numpy as np
 class World(Protocol):
     arms: int
     slots: int
-    visits_logged: int  # about 300,000 trials' worth
+    visits_logged: int
 
     def arrive(self, seed: int) -> None:
         """Starts a visit. A seed fixes the viewer and their luck, whatever they are shown."""
@@ -69,13 +69,12 @@ class Topics:
 
 
 class Sardine:
-    """A boredom task from SARDINE (Deffayet et al. 2024), with its registered settings."""
+    """A task from SARDINE (Deffayet et al. 2024), with its registered settings."""
 
-    task = "sardine:sardine/SlateRerank-Bored-v0"
     visits_logged = 3000
 
-    def __init__(self) -> None:
-        self._env = gymnasium.make(self.task, disable_env_checker=True).unwrapped
+    def __init__(self, task: str = "SlateRerank-Bored-v0") -> None:
+        self._env = gymnasium.make(f"sardine:sardine/{task}", disable_env_checker=True).unwrapped
         self.arms, self.slots = self._env.num_items, self._env.slate_size
 
     def arrive(self, seed: int) -> None:

@@ -210,6 +210,16 @@ def test_a_broker_that_stops_answering_ends_the_export(deployment, command, tmp_
 
 
 @pytest.mark.parametrize("name", ["log.parquet", "log.csv"])
+def test_model_is_exported_and_a_teams_own_field_of_that_name_does_no_harm(
+    deployment, export, name
+):
+    models = ["mdp@1", {"phone": "x1"}, None]
+    deployment.send([impression(n, ["a"], model=model) for n, model in enumerate(models)], [])
+    log, _ = export(name=name)
+    assert log.sort("impression_id")["model"].to_list() == ["mdp@1", None, None]
+
+
+@pytest.mark.parametrize("name", ["log.parquet", "log.csv"])
 def test_advice_is_exported_as_the_worker_takes_it(deployment, export, name):
     advice = {"candidate_ranks": [7, None, -1, 1e30], "relevances": [1e-9, 2, None, 0.5]}
     deployment.send([impression("i", list("abcd"), **advice)], [])

@@ -2,6 +2,9 @@
 
 import numpy as np
 import polars as pl
+from scipy.special import expit
+
+from bandit_worker.offline.listwise.state import State
 
 ARMS = ["bait", "bait too", "good", "good too", "dull", "dull too"]
 CLICK_RATES = np.array([0.6, 0.6, 0.4, 0.4, 0.05, 0.05])
@@ -30,3 +33,38 @@ def bait_log(visits=1500, click_rates=CLICK_RATES):
             "click": rng.random(len(arm)) < click_rates[arm],
         }
     )
+
+
+TOPICS = np.arange(12) // 3
+APPEAL = np.array([0.4, 0.3, -1, 0, -1, -1, -0.25, -1.2, -1.2, -0.55, -1.4, -1.4])
+
+
+def random_lists(viewers):
+    return viewers.rng.random((len(viewers.taste), len(TOPICS))).argsort()[:, :2]
+
+
+class TiringViewers:
+    """Visits side by side. Seeing much of one topic makes a viewer click it less, and leave."""
+
+    def __init__(self, visits, seed=0, appeal=APPEAL, taste=1.0, wear=0.4):
+        self.rng, self.appeal, self.wear = np.random.default_rng(seed), appeal, wear
+        self.taste = taste * self.rng.normal(size=(visits, 4))
+        self.state, self.step = State.fresh(visits), 0  # its codes are the arms, plus 1
+
+    def log(self, choose):
+        visit, fatigue = np.arange(len(self.taste)), np.zeros(self.taste.shape)
+        present, parts = np.ones(len(visit), bool), []
+        for self.step in range(10):
+            arms = choose(self)
+            topics = visit[:, None], TOPICS[arms]
+            interest = self.appeal[arms] + (self.taste - fatigue / 2)[topics] - 0.5
+            clicks = self.rng.random(arms.shape) < expit(interest)
+            rows, slots = np.nonzero(present[:, None].repeat(2, axis=1))
+            trials = {"arm": arms[rows, slots].astype(str), "click": clicks[rows, slots]}
+            when = {"session": rows.astype(str), "ts": 1_700_000_000 + 10 * rows + self.step}
+            parts.append(pl.DataFrame({"experiment": "home", **when, "position": slots, **trials}))
+            fatigue *= 0.6
+            np.add.at(fatigue, topics, self.wear)
+            present &= self.rng.random(len(visit)) > expit(-3 + 1.5 * fatigue.max(axis=1) ** 2)
+            self.state = self.state.after(arms + 1, clicks)
+        return pl.concat(parts)

@@ -7,6 +7,7 @@ import pytest
 
 from bandit_worker import BanditError, Ranker
 from bandit_worker.offline.listwise import ListPolicy
+from bandit_worker.offline.listwise.actor import Planner
 from bandit_worker.offline.listwise.network import Network, normal
 from bandit_worker.offline.listwise.state import ARM_FEATURES, DIMENSIONS, STATE_FEATURES
 
@@ -17,7 +18,9 @@ ARMS = ["a", "b", "c", "d", "e", "f", "7", "naïve\0"]
 def policy():
     rng = np.random.default_rng(0)
     actor = Network.random(rng, STATE_FEATURES, 2 * ARM_FEATURES)
-    return ListPolicy(ARMS, normal(rng, (9, DIMENSIONS), 1), actor, leaders=np.arange(1, 5))
+    return ListPolicy(
+        ARMS, np.arange(1, 5), planner=Planner(normal(rng, (9, DIMENSIONS), 1), actor)
+    )
 
 
 @pytest.fixture
@@ -47,19 +50,20 @@ print(*sorted({name.split(".")[0] for name in set(sys.modules) - before} - sys.s
 def test_a_failed_save_leaves_the_old_file_and_nothing_else(policy, path):
     before = path.read_bytes()
     with pytest.raises(ValueError, match="pickle"):
-        ListPolicy(ARMS, np.array([None]), policy.actor, policy.leaders).save(path)
+        ListPolicy(ARMS, np.array([None]), planner=policy.planner).save(path)
     assert list(path.parent.iterdir()) == [path] and path.read_bytes() == before
 
 
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"bandit_worker_list_policy": 2}, "is in format 2, and this release reads format 1"),
+        ({"bandit_worker_list_policy": 3}, "is in format 3, and this release reads up to 2"),
         ({"bandit_worker_list_policy": None}, "is not a list policy"),
         ({"embeddings": None}, "damaged"),
         ({"embeddings": np.zeros((3, DIMENSIONS))}, "damaged"),
         ({"embeddings": np.full((9, DIMENSIONS), np.nan)}, "damaged"),
         ({"embeddings": np.array([{"pickled": 1}])}, "damaged"),
+        ({"topics": np.arange(9)}, "damaged"),
         ({"leaders": np.array([99])}, "damaged"),
         ({"leaders": np.array([1.0])}, "damaged"),
         ({"arms": np.frombuffer(b"[[], [], [], [], [], [], [], []]", np.uint8)}, "damaged"),

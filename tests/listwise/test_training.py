@@ -1,5 +1,6 @@
 import json
 import runpy
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 
 from bandit_worker import BanditError, Ranker
 from bandit_worker.offline.listwise import ListPolicy
+from bandit_worker.offline.listwise.selection import Contest
 from bandit_worker.offline.listwise.training import METHODS, train_policy
 from tests.listwise.logs import ARMS, bait_log
 
@@ -15,15 +17,32 @@ def first_list(policy):
     return sorted(Ranker(seed=0, list_policy=policy).rank("home", ARMS, 2).arms)
 
 
-def test_before_training_the_policy_ranks_for_the_next_click(fit):
-    assert first_list(train_policy(fit, rounds=0).policy) == ["bait", "bait too"]
+@pytest.fixture(scope="module")
+def contest(fit):
+    return Contest.of(fit.episodes)
+
+
+def test_before_training_the_policy_is_the_best_that_needs_no_simulator(fit, contest):
+    best, request = contest.entrants["regression"].policy, (["good"], ["good", "dull"], ARMS, 2)
+    untrained = train_policy(fit, rounds=0).policy
+    assert untrained.slot_scores(*request) == pytest.approx(best.slot_scores(*request))
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_each_method_gives_up_clicks_now_to_keep_the_viewer(fit, method):
-    policy, curve = train_policy(fit, method, rounds=4)
-    assert first_list(policy) == ["good", "good too"]
+def test_each_method_gives_up_clicks_now_to_keep_the_viewer(fit, contest, method):
+    start = contest.entrants["next-click"].policy
+    policy, curve = train_policy(fit, method, rounds=4, start=start)
+    assert (first_list(start), first_list(policy)) == (["bait", "bait too"], ["good", "good too"])
     assert curve[-1] > 2 * curve[0]
+
+
+def test_a_simulated_method_leads_only_if_held_out_visits_prefer_it_to_its_start(fit, contest):
+    good, poor = (contest.entrants[name].policy for name in ("regression", "next-click"))
+    better = {"reinforce": train_policy(fit, rounds=4, start=poor).policy}
+    from_poor = replace(contest, entrants={"next-click": contest.entrants["next-click"]})
+    assert from_poor.joined_by(better, fit.held_out).leader() == "reinforce"
+    same = {"reinforce": train_policy(fit, rounds=1, start=good).policy}
+    assert contest.joined_by(same, fit.held_out).leader() == "regression"
 
 
 def test_an_unknown_method_is_refused_with_the_choices(fit):
@@ -40,20 +59,30 @@ def train(cli):
     return run
 
 
-def test_the_command_saves_the_policy_and_prints_a_curve_that_the_seed_fixes(train, fit):
+def test_by_default_the_command_tries_all_and_saves_the_one_that_gains(train, contest, tmp_path):
     log = bait_log().rename({"session": "visit"})
-    status, out, _ = train(log, "--column", "session=visit", "--rounds=4", "--json")
+    status, out, _ = train(log, "--column=session=visit", "--rounds=1", "--plot=c.svg", "--json")
     result = json.loads(out)
-    assert (status, result["visits"], result["slots"]) == (0, 1500, 2)
-    assert result["curve"] == train_policy(fit, rounds=4).curve
-    assert first_list(ListPolicy.load(result["output"])) == ["good", "good too"]
+    assert (status, result["visits"], result["slots"], len(result["gains"])) == (0, 1500, 2, 7)
+    assert result["gains"]["regression"]["at_least"] == contest.entrants["regression"].gain.least
+    policy = ListPolicy.load(result["output"])
+    assert (first_list(policy), policy.stamp.id) == (["good", "good too"], result["model"])
+    assert "<svg" in (tmp_path / "c.svg").read_text()
 
 
-def test_the_command_draws_the_curve_and_says_when_planning_ahead_gains_nothing(train, tmp_path):
-    log = bait_log(click_rates=np.array([0.05, 0.05, 0.6, 0.6, 0.2, 0.2]))
-    status, out, err = train(log, "--rounds=1", "--plot=curve.svg")
-    assert status == 0 and "simulated clicks a visit" in out and "keep the bandit" in err
-    assert "<svg" in (tmp_path / "curve.svg").read_text()
+def test_a_harmful_policy_is_saved_only_by_force(train, tmp_path):
+    (path := tmp_path / "list-policy.npz").write_text("the one in use")
+    status, out, err = train(bait_log(), "--method=next-click")
+    assert (status, path.read_text()) == (1, "the one in use")
+    assert "at least (99%)" in out and "nothing was saved, since held-out visits do not" in err
+    status, _, err = train(bait_log(), "--method=next-click", "--force")
+    assert (status, first_list(ListPolicy.load(path))) == (0, ["bait", "bait too"])
+    assert "saved by --force" in err
+
+
+def test_a_viewer_model_that_knows_nothing_leaves_the_other_methods(train):
+    _, out, err = train(bait_log(300, click_rates=np.full(6, 0.3)), "--json")
+    assert "nothing was simulated" in err and "reinforce" not in json.loads(out)["gains"]
 
 
 @pytest.mark.parametrize(
@@ -64,7 +93,8 @@ def test_the_command_draws_the_curve_and_says_when_planning_ahead_gains_nothing(
         (["--plot=curve.txt"], "must end in"),
         (["--experiment=away"], "no experiment 'away'"),
         (["--method=ppo"], "reinforce"),
-        ([], "blind to the list"),
+        (["--method=lird"], "blind to the list"),
+        (["--method=diverse", "--plot=curve.svg"], "diverse has none"),
     ],
 )
 def test_a_mistake_gets_one_line_and_saves_nothing(train, tmp_path, arguments, cause):

@@ -42,6 +42,7 @@ def awkward_log():
             "session": "s",
             "context": '{"age": 3, "os": "a,b"}',
             "policy": "thompson",
+            "model": arm,
             "version": 1_700_000_000_000,
             "candidate_rank": number or None,
             "relevance": 10.0**-number,

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from bandit_worker.errors import BanditError as BanditError
     from bandit_worker.learner import Learner as Learner
     from bandit_worker.offline.listwise import ListPolicy as ListPolicy
+    from bandit_worker.offline.model_watch import ModelWatch as ModelWatch
     from bandit_worker.offline.recommenders.recommender import Recommender as Recommender
     from bandit_worker.serving.ranker import Ranker as Ranker
     from bandit_worker.settings import Settings as Settings
@@ -21,6 +22,7 @@ _MODULE_OF = {
     "Controls": "controls",
     "Learner": "learner",
     "ListPolicy": "offline.listwise",
+    "ModelWatch": "offline.model_watch",
     "Ranker": "serving.ranker",
     "Recommender": "offline.recommenders.recommender",
     "Settings": "settings",

@@ -5,7 +5,7 @@ import os
 import re
 import signal
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -31,12 +31,14 @@ from bandit_worker.events.decoder import KINDS
 from bandit_worker.events.messages import Click, Conversion, Impression
 from bandit_worker.events.records import Role
 from bandit_worker.monitoring.logs import configure_logs
+from bandit_worker.offline.model_watch import ModelWatch
 from bandit_worker.serving.ids import Id
 from bandit_worker.serving.ranker import Ranker
 from bandit_worker.settings import Settings
 
 _FLUSH_S = 20
 _POLL_S = 0.1
+_MODEL_POLL_S = 1.0
 _START_WAIT_S = 3.0  # for the ranking topic, while other processes take the requests
 _RANK_REQUEST = msgspec.json.Decoder(RankRequest)
 _EVENT = msgspec.json.Decoder(dict[str, Any])
@@ -53,7 +55,7 @@ class Launch:
     settings: Settings
     token: bytes = field(repr=False)
     folder: Path  # shared by all of them
-    load_models: Callable[[], dict[str, Any]]  # the Ranker's further arguments
+    model_files: Mapping[str, Path | None]
     supervisor: int = field(default_factory=os.getpid)
 
     def app(self) -> Starlette:
@@ -65,7 +67,8 @@ class _Api:
     def __init__(self, launch: Launch) -> None:
         self._launch, settings, token = launch, launch.settings, launch.token
         self._events = EventQueue(settings)
-        self._ranker = Ranker.follow(settings, wait=_START_WAIT_S, **launch.load_models())
+        self._ranker = Ranker.follow(settings, wait=_START_WAIT_S)
+        self._models = ModelWatch(self._ranker, **launch.model_files)
         described = description(has_token=bool(token))
         routes = [
             post("/rank", self._rank, HTTPStatus.OK, token),
@@ -96,10 +99,12 @@ class _Api:
             history=asked.history or (),
             shown=asked.shown or (),
             pinned=_by_slot(asked.pinned) if asked.pinned else None,
+            categories=asked.categories,
+            at_most=asked.at_most,  # type: ignore[arg-type]
         )
         id_ = ranking.impression_id if asked.impression_id is None else asked.impression_id
         chances: Any = ranking.propensities
-        ranked = Ranked(id_, ranking.arms, chances, ranking.policy, ranking.version)
+        ranked = Ranked(id_, ranking.arms, chances, ranking.policy, ranking.version, ranking.model)
         if asked.with_impression and ranking.arms:
             ranked.impression = ranking.impression(id_)
         if asked.log:
@@ -136,15 +141,23 @@ class _Api:
         return PlainTextResponse(cause, HTTPStatus.SERVICE_UNAVAILABLE)
 
     async def _metrics(self, _request: Request) -> Response:
-        return Response(metrics.exposition(self._ranker.age()), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+        text = metrics.exposition(self._ranker.age(), self._ranker.model_ages())
+        return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     @asynccontextmanager
     async def _lifespan(self, _app: Starlette) -> AsyncIterator[None]:
         polling = asyncio.create_task(self._poll())
+        watching = asyncio.create_task(self._watch_models())
         yield
         polling.cancel()
+        watching.cancel()
         self._events.flush(_FLUSH_S)
         self._ranker.close()
+
+    async def _watch_models(self) -> None:
+        while True:
+            await asyncio.sleep(_MODEL_POLL_S)
+            await asyncio.to_thread(self._models.refresh)
 
     async def _poll(self) -> None:
         while True:

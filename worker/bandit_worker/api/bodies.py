@@ -37,6 +37,13 @@ class RankRequest(Struct, forbid_unknown_fields=True, gc=False):
     pinned: Annotated[
         dict[str, Id] | None, Meta(description='Slot to arm, such as {"0": "promo"}.')
     ] = None
+    categories: Annotated[
+        list[Id | None] | None, Meta(description="One for each candidate, for `at_most`.")
+    ] = None
+    at_most: Annotated[
+        int | dict[str, int] | None,
+        Meta(description="Arms of each category, or of those named; by default 1."),
+    ] = None
     impression_id: Annotated[Id | None, Meta(description="By default a random one.")] = None
     log: Annotated[bool, Meta(description="Write the impression to Kafka now.")] = False
     with_impression: Annotated[
@@ -50,6 +57,7 @@ class Ranked(Struct, omit_defaults=True, gc=False):
     propensities: Annotated[list[float], Meta(description="Each arm's chance of its slot.")]
     policy: str
     version: Annotated[int | None, Meta(description="Null until a ranking has been published.")]
+    model: Annotated[str | None, Meta(description="The models that served it.")] = None
     logged: Annotated[
         bool | None, Meta(description="With `log`: whether the impression was queued for Kafka.")
     ] = None

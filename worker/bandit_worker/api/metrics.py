@@ -1,6 +1,6 @@
 """The metrics of `serve`. Its processes keep them in files, so that any one can report all."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest
 from prometheus_client.core import GaugeMetricFamily
@@ -20,17 +20,22 @@ events = Counter(
 )
 
 
-def exposition(ranking_age_s: float) -> bytes:
+def exposition(ranking_age_s: float, model_ages_s: Mapping[str, float]) -> bytes:
     registry = CollectorRegistry()
     MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
-    registry.register(_Age(ranking_age_s))
+    registry.register(_Ages(ranking_age_s, model_ages_s))
     return generate_latest(registry)
 
 
-class _Age(Collector):
-    def __init__(self, seconds: float) -> None:
-        self._seconds = seconds
+class _Ages(Collector):
+    def __init__(self, ranking_s: float, models_s: Mapping[str, float]) -> None:
+        self._ranking_s, self._models_s = ranking_s, models_s
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         text = "Time since the newest ranking in use was published."
-        yield GaugeMetricFamily("bandit_serve_ranking_age_seconds", text, self._seconds)
+        yield GaugeMetricFamily("bandit_serve_ranking_age_seconds", text, self._ranking_s)
+        text = "Time since the model in use was fitted."
+        models = GaugeMetricFamily("bandit_serve_model_age_seconds", text, labels=["kind"])
+        for kind, seconds in self._models_s.items():
+            models.add_metric([kind], seconds)
+        yield models

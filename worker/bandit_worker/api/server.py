@@ -4,7 +4,7 @@ import ipaddress
 import logging
 import os
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -17,6 +17,8 @@ from uvicorn.supervisors import Multiprocess
 from bandit_worker.api.app import Launch
 from bandit_worker.errors import BanditError
 from bandit_worker.kafka.clients import connect
+from bandit_worker.offline.model_watch import ModelWatch
+from bandit_worker.serving.ranker import Ranker
 from bandit_worker.settings import Settings
 from bandit_worker.settings.secrets import SecretFile
 from bandit_worker.settings.sections import ServeSettings
@@ -28,16 +30,16 @@ _KEEP_ALIVE_S = 75  # longer than a usual proxy's, which would otherwise send in
 _HUNG_S = 30
 
 
-def serve(settings: Settings, load_models: Callable[[], dict[str, Any]] = dict) -> None:
-    """Returns after SIGTERM or Ctrl-C. `load_models` is sent to each process, and called there."""
+def serve(settings: Settings, model_files: Mapping[str, Path | None] = {}) -> None:
+    """Returns after SIGTERM or Ctrl-C. `model_files` are `ModelWatch`'s arguments."""
     token = _token(settings.serve)
     # Here a mistake in these is one line, and not a traceback from each process.
-    load_models()
+    ModelWatch(Ranker(), **model_files)
     if not settings.kafka.msk_iam_region:
         connect(Producer, settings.kafka, {}, {})
     with _listen(settings.serve, bool(token)) as listener, TemporaryDirectory() as folder:
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder
-        launch = Launch(settings, token, Path(folder), load_models)
+        launch = Launch(settings, token, Path(folder), model_files)
         supervisor = Multiprocess(server_config(launch.app, settings.serve.processes), [listener])
         log.info("listening on %s port %d", *listener.getsockname()[:2])
         supervisor.run()

@@ -31,7 +31,7 @@ _IMPRESSION = (
 )  # fmt: skip
 # Most events count without these, so nothing that they hold refuses one.
 _NEVER_REFUSED: dict[EventKind, Sequence[str]] = {
-    "impression": ("candidate_ranks", "candidate_rank", "relevances", "relevance"),
+    "impression": ("candidate_ranks", "candidate_rank", "relevances", "relevance", "model"),
     "click": ("position", "user", "experiment"),
     "conversion": (),
 }
@@ -45,17 +45,18 @@ _BY_USER = ', and join.by = "user" needs it'
 
 class Decoder:
     def __init__(
-        self, settings: Settings, *, with_contexts: bool = False, schemas: Schemas | None = None
+        self, settings: Settings, *, for_export: bool = False, schemas: Schemas | None = None
     ) -> None:
-        """`with_contexts` reads every `context`, and not only those that a policy will."""
+        """`for_export` reads `model`, and every `context`, whether a policy will or not."""
         self._settings, self._limits, self._schemas = settings, settings.limits, schemas
         self._by_user, self._converts = settings.join.by == "user", bool(settings.kafka.conversions)
         fields = settings.fields
         # A tracker's own `context` holds addresses and the like, which nobody asked us to keep.
         self._contexts_are_meant = not fields.impression or "context" in fields.impression
-        with_contexts |= self._contexts_are_meant or any(s.is_linear for s in settings.sections)
+        with_contexts = self._contexts_are_meant or any(s.is_linear for s in settings.sections)
+        further = ["context", "model"] if for_export else ["context"] * with_contexts
         wanted = {
-            "impression": self._wanted("impression", [*_IMPRESSION, *["context"] * with_contexts]),
+            "impression": self._wanted("impression", [*_IMPRESSION, *further]),
             "click": self._wanted("click", get_args(ClickField)),
             "conversion": self._wanted("conversion", wanted_of_conversions(settings)),
         }

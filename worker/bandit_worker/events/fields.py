@@ -35,7 +35,7 @@ _TRIAL_KINDS = {
     **dict.fromkeys(["candidate_ranks", "relevances"], values.NUMBERS),
     "ts": values.TIME,
     "context": values.OBJECT,
-    **dict.fromkeys(["policy", MARK], values.TEXT),
+    **dict.fromkeys(["policy", "model", MARK], values.TEXT),
 }
 _CONVERSION_KINDS = {
     **{name: _TRIAL_KINDS[name] for name in ("user", "impression_id", "arm", "arms", "ts", MARK)},

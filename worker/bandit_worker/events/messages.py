@@ -50,6 +50,7 @@ class Impression(Struct, gc=False):
     ] = None
     policy: str | None = None
     version: str | int | None = None
+    model: Annotated[str | None, Meta(description="The models that served it.")] = None
     bandit_event: Annotated[Literal["impression"] | None, _MARKED] = None
 
 

@@ -39,6 +39,7 @@ COLUMNS = {
     "relevance": Column("number", required=False, plural="relevances"),
     "conversions": Column("integer", required=False),
     "value": Column("number", required=False),
+    "model": Column("text", required=False),
 }
 
 _DEFAULT_LIMITS = LimitSettings()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from random import Random
 from typing import Protocol
 
@@ -92,6 +93,10 @@ class Pool:
         return self._by_slot.T[
             self._ends.searchsorted(rng.integers(self._total, size=count), "right")
         ]
+
+    def through(self, change: Callable[[Ints], Ints]) -> Pool:
+        """Each slate is changed, and keeps its chance."""
+        return Pool(change(self._by_slot.T), self._columns, self._weights)
 
     def _served(self, row: int | np.integer) -> tuple[list[int], list[float]]:
         slate = self._by_slot[:, row]

@@ -1,19 +1,21 @@
 """A request's candidates to the slates that can be served from them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from bandit_worker.arrays import Floats
+from bandit_worker.clock import now_us
 from bandit_worker.errors import BanditError
 from bandit_worker.events.context import Context
 from bandit_worker.policies.floors import with_floors
 from bandit_worker.policies.policy import Request
 from bandit_worker.policies.slates import Ordered, Pool, SlateSource
-from bandit_worker.serving.ids import Id, candidate_names
+from bandit_worker.serving.ids import Id, candidate_names, segment_id
 from bandit_worker.serving.personal import (
     LIST_POLICY_DRAWS,
     AffinityModel,
@@ -23,7 +25,9 @@ from bandit_worker.serving.personal import (
     read_multipliers,
     tilted,
 )
+from bandit_worker.serving.quotas import Quotas
 from bandit_worker.serving.sampler import Offer, Sampler, SegmentView, pool_size
+from bandit_worker.serving.stamps import Stamp
 from bandit_worker.serving.versions import RankingVersion
 
 
@@ -42,6 +46,29 @@ class Personalization(NamedTuple):
 class Offers:
     recommender: AffinityModel | None
     list_policy: SlotScorer | None
+    _since_us: int = field(default_factory=now_us)
+
+    @cached_property
+    def stamps(self) -> dict[str, Stamp]:
+        """By the Ranker's argument. A model of the caller's own is as old as its use here."""
+        models = {"recommender": self.recommender, "list_policy": self.list_policy}
+        return {
+            role: stamp
+            if isinstance(stamp := getattr(model, "stamp", None), Stamp)
+            else Stamp(type(model).__name__, self._since_us)
+            for role, model in models.items()
+            if model is not None
+        }
+
+    @cached_property
+    def model(self) -> str | None:
+        return "+".join(stamp.id for stamp in self.stamps.values()) or None
+
+    def segmented(self, viewer: Personalization) -> Personalization:
+        """A recommender that has `segment(history)` gives one to a viewer who has none."""
+        if viewer.segment is None and (segment := getattr(self.recommender, "segment", None)):
+            return viewer._replace(segment=segment_id(segment(viewer.history)))
+        return viewer
 
     def make(
         self,
@@ -50,6 +77,7 @@ class Offers:
         k: int | None,
         viewer: Personalization | None,
         pinned: tuple[str, ...],
+        quotas: Quotas | None,
     ) -> Offer | None:
         """None if there is nothing to serve. Without a viewer, it is the caller's own order.
 
@@ -59,9 +87,7 @@ class Offers:
         k = None if k is None else k - len(pinned)
         left_out = current.blocked.union(pinned) if pinned else current.blocked
         if viewer is None:
-            names, places = _eligible(offered, left_out)
-            slots = _slots(k, names)
-            return Offer(names[:slots], places[:slots], Ordered.as_given(slots)) if slots else None
+            return _in_own_order(*_eligible(offered, left_out, quotas), k, quotas)
 
         segment = None if viewer.segment is None else str(viewer.segment)
         if segment not in current.rows:
@@ -69,7 +95,7 @@ class Offers:
         view, context = SegmentView(sampler, segment), viewer.context or {}
         viewer_key = current.policy.viewer_key(view, context)
         # With the types, since equal values need not be the same id: True == 1.
-        key = (segment, offered, tuple(map(type, offered)), k, viewer_key, pinned)
+        key = (segment, offered, tuple(map(type, offered)), k, viewer_key, pinned, quotas)
         alike_for_all = (
             viewer.scores is None
             and self.recommender is None
@@ -83,7 +109,7 @@ class Offers:
         except TypeError as error:
             raise BanditError(f"candidates must be a flat list of ids: {error}") from None
 
-        names, places = _eligible(offered, left_out)
+        names, places = _eligible(offered, left_out, quotas)
         if not (slots := _slots(k, names)):
             return None
         multipliers = self._multipliers(viewer.scores, viewer.history, names, places, len(offered))
@@ -91,14 +117,19 @@ class Offers:
         if relevance is not None and current.version is None:
             # Nothing has been published, and a plain shuffle would undo the caller's recommender.
             multipliers = at_most_one(relevance) * (1 if multipliers is None else multipliers)
-        request = Request(view, names, slots, multipliers, context, relevance)
+        request = Request(
+            view, names, len(names) if quotas else slots, multipliers, context, relevance
+        )
         if self.list_policy is None:
             slates = current.policy.slates(request)
         else:
             slates = _listwise(self.list_policy, sampler, request, viewer)
-        if floors := _floors(current, names):
+        if (floors := _floors(current, names)) or quotas:
             drawn = slates.sample(pool_size(len(names)), np.random.default_rng(sampler.seed))
-            slates = with_floors(drawn, len(names), floors)
+            pool = with_floors(drawn, len(names), floors) if floors else Pool(drawn, len(names))
+            slates = (
+                pool.through(partial(quotas.cut, places=places, slots=slots)) if quotas else pool
+            )
         offer = Offer(names, places, slates)
         if alike_for_all:
             sampler.offers.make_room(offer.slates.nbytes + 100 * len(offered) + 500)
@@ -123,16 +154,31 @@ class Offers:
         return np.prod(opinions, axis=0) if opinions else None
 
 
-def _eligible(offered: Sequence[Id], left_out: frozenset[str]) -> tuple[list[str], Sequence[int]]:
+def _in_own_order(
+    names: list[str], places: Sequence[int], k: int | None, quotas: Quotas | None
+) -> Offer | None:
+    if not (slots := _slots(k, names)):
+        return None
+    if quotas is None:
+        return Offer(names[:slots], places[:slots], Ordered.as_given(slots))
+    slate = quotas.cut(np.arange(len(names))[None], places, slots)
+    return Offer(names, places, Pool(slate, len(names)))
+
+
+def _eligible(
+    offered: Sequence[Id], left_out: frozenset[str], quotas: Quotas | None
+) -> tuple[list[str], Sequence[int]]:
     """The distinct names that are not left out, and where each first stands in `offered`."""
     names = candidate_names(offered)
     distinct = set(names)
-    if len(distinct) == len(names) and distinct.isdisjoint(left_out):
+    if quotas is None and len(distinct) == len(names) and distinct.isdisjoint(left_out):
         return names, range(len(names))
     places: dict[str, int] = {}
     for place, name in enumerate(names):
         if name not in left_out:
             places.setdefault(name, place)
+    if quotas:
+        places = {name: place for name, place in places.items() if quotas.has_room(place)}
     return list(places), list(places.values())
 
 
@@ -165,5 +211,7 @@ def _listwise(
     scores = np.asarray(list_policy.slot_scores(viewer.history, viewer.shown, request.names, slots))
     if scores.shape != (slots, count):
         raise BanditError(f"the list policy's scores are {scores.shape}, not {(slots, count)}")
-    slates = fill_slots(leaders, tilted(scores, request.multipliers), shortlist)
+    minds_crowds = getattr(list_policy, "crowding", None)
+    crowding = minds_crowds and minds_crowds(viewer.history, viewer.shown, request.names)
+    slates = fill_slots(leaders, tilted(scores, request.multipliers), shortlist, crowding)
     return Pool(slates[:, :k], count)

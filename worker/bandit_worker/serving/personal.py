@@ -1,7 +1,7 @@
 """How a viewer's own history enters a ranking."""
 
 from collections.abc import Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -27,6 +27,13 @@ class SlotScorer(Protocol):
         self, history: Sequence[str], shown: Sequence[str], candidates: Sequence[str], k: int, /
     ) -> Floats:
         """Slots x candidates: how much each slot wants each candidate, on a log scale."""
+
+
+class Crowding(NamedTuple):
+    """What a slot scorer's `crowding(history, shown, candidates)` gives, if it has that method."""
+
+    topics: Ints  # one for each candidate
+    cost: float  # in slot score, for each arm of the same topic that is higher in the list
 
 
 def _read_numbers(values: ArrayLike, count: int, source: str) -> Floats:
@@ -76,7 +83,9 @@ def tilted(slot_scores: Floats, multipliers: Floats | None) -> Floats:
         return np.maximum(scores + np.log(multipliers), np.finfo(float).min)
 
 
-def fill_slots(leaders: Ints, slot_scores: Floats, shortlist: int) -> Ints:
+def fill_slots(
+    leaders: Ints, slot_scores: Floats, shortlist: int, crowding: Crowding | None = None
+) -> Ints:
     """Gives each slot the best candidate left among the first `shortlist` of each row.
 
     A tie goes to the bandit's choice, and slots past the shortlist keep the bandit's order.
@@ -85,8 +94,11 @@ def fill_slots(leaders: Ints, slot_scores: Floats, shortlist: int) -> Ints:
     shortlists = leaders[:, :shortlist].astype(np.intp)
     draws = np.arange(len(leaders))
     taken = np.zeros(shortlists.shape)
+    topics = crowding.topics[shortlists] if crowding else shortlists
     for slot, scores in enumerate(slot_scores):
         best = np.argmax(scores[shortlists] + taken, axis=1)
         slates[:, slot] = shortlists[draws, best]
         taken[draws, best] = -np.inf
+        if crowding:
+            taken -= crowding.cost * (topics == topics[draws, best, None])
     return slates

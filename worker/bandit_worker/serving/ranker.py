@@ -9,6 +9,7 @@ import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from random import Random
+from types import EllipsisType
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -32,6 +33,7 @@ from bandit_worker.serving.ids import (
 from bandit_worker.serving.offers import Offers, Personalization
 from bandit_worker.serving.personal import AffinityModel, SlotScorer, read_relevance
 from bandit_worker.serving.pins import Pins
+from bandit_worker.serving.quotas import AtMost, Quotas
 from bandit_worker.serving.ranking import ArmId, Ranking, as_logged
 from bandit_worker.serving.sampler import Sampler
 from bandit_worker.serving.versions import Assembly, RankingVersion
@@ -98,6 +100,19 @@ class Ranker:
                     samplers[experiment] = Sampler(current, self._rng)
             self._samplers = samplers  # replaced whole, so that requests need no lock
 
+    def use(
+        self,
+        *,
+        recommender: AffinityModel | EllipsisType | None = ...,
+        list_policy: SlotScorer | EllipsisType | None = ...,
+    ) -> None:
+        """Serves with these from the next request on. One left out stays, and None removes it."""
+        with self._applying:
+            self._offers = Offers(
+                self._offers.recommender if recommender is ... else recommender,
+                self._offers.list_policy if list_policy is ... else list_policy,
+            )
+
     def rank(
         self,
         experiment: str,
@@ -113,13 +128,16 @@ class Ranker:
         history: Iterable[Id] = (),
         shown: Iterable[Id] = (),
         pinned: Mapping[int, ArmId] | None = None,
+        categories: Iterable[Id | None] | None = None,
+        at_most: AtMost | None = None,
     ) -> Ranking[ArmId]:
         """Up to `k` distinct candidates in the order to show them, each with its propensity."""
         experiment, user = _name(experiment), optional_id(user, "user")
         session = optional_id(session, "session")
         offered = _offered(candidates, k)
         viewer = _viewer(segment, context, scores, relevance, history, shown, len(offered))
-        sampler = self._sampler(experiment)
+        offers, sampler = self._offers, self._sampler(experiment)
+        viewer = offers.segmented(viewer)
         current = sampler.current
         pins = None if pinned is None else Pins(pinned, k, current.blocked)
         holder = _holder(current, user, session)
@@ -130,7 +148,8 @@ class Ranker:
         places: list[int] = []
         propensities: list[float] = []
         taken = tuple(pins.names) if pins else ()
-        if offer := self._offers.make(sampler, offered, k, None if policy else viewer, taken):
+        quotas = Quotas.read(categories, at_most, offered, taken)
+        if offer := offers.make(sampler, offered, k, None if policy else viewer, taken, quotas):
             if current.sticky and holder is not None:
                 columns, propensities = offer.slates.draw_by(Lots(experiment, holder, offer.names))
             else:
@@ -154,6 +173,7 @@ class Ranker:
             user,
             session,
             context,
+            None if policy else offers.model,
             _ranks=ranks,
             _relevances=relevances or None,
         )
@@ -173,6 +193,8 @@ class Ranker:
         history: Iterable[Id] = (),
         shown: Iterable[Id] = (),
         pinned: Mapping[int, Id] | None = None,
+        categories: Iterable[Id | None] | None = None,
+        at_most: AtMost | None = None,
     ) -> Floats:
         """Slots x candidates: the propensity that `rank` would report for each in each slot.
 
@@ -181,11 +203,12 @@ class Ranker:
         experiment, user = _name(experiment), optional_id(user, "user")
         offered = _offered(candidates, k)
         viewer = _viewer(segment, context, scores, relevance, history, shown, len(offered))
-        sampler = self._sampler(experiment)
+        offers, sampler = self._offers, self._sampler(experiment)
         holder = _holder(sampler.current, user, optional_id(session, "session"))
         pins = Pins({} if pinned is None else pinned, k, sampler.current.blocked)
         own_order, taken = _own_order_policy(sampler.current, experiment, holder), tuple(pins.names)
-        offer = self._offers.make(sampler, offered, k, None if own_order else viewer, taken)
+        quotas, viewer = Quotas.read(categories, at_most, offered, taken), offers.segmented(viewer)
+        offer = offers.make(sampler, offered, k, None if own_order else viewer, taken, quotas)
         filled = offer.slates.chances() if offer else np.zeros((0, 0))
         slots = pins.among(range(len(filled)), [-1] * len(taken))
         chances = np.zeros((max(len(offered), len(slots)) if k is None else k, len(offered)))
@@ -213,6 +236,10 @@ class Ranker:
             if experiment is None or name == _name(experiment)
         ]
         return max(0, now_us() - 1000 * max(times)) / SECOND_US if times else math.inf
+
+    def model_ages(self) -> dict[str, float]:
+        """Seconds since the `recommender` and the `list_policy` in use were fitted."""
+        return {role: stamp.age() for role, stamp in self._offers.stamps.items()}
 
     def wait_until_ready(self, timeout: float | None = None) -> bool:
         """Whether the ranking topic was read to its end within `timeout` seconds."""

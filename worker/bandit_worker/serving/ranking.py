@@ -33,6 +33,7 @@ class Ranking(Generic[ArmId]):
     user: Id | None = None
     session: Id | None = None
     context: Context | None = None
+    model: str | None = None  # the recommender and list policy that served it
     _impression_id: Id | None = field(default=None, repr=False, compare=False)
     # Of `_drawn`, with None for a pinned arm.
     _ranks: Sequence[int | None] | None = field(default=None, repr=False, compare=False)
@@ -78,6 +79,7 @@ class Ranking(Generic[ArmId]):
             ),
             "policy": self.policy,
             "version": self.version,
+            "model": self.model,
             "segment": segment_id(self.segment),
             "user": optional_id(self.user, "user"),
             "session": optional_id(self.session, "session"),

@@ -10,7 +10,7 @@ from bandit_worker.settings.base import Section
 ImpressionField = Literal[
     "impression_id", "arms", "arm", "experiment", "ts", "positions", "position", "propensities",
     "propensity", "candidate_ranks", "candidate_rank", "relevances", "relevance", "segment",
-    "user", "session", "context", "policy", "version",
+    "user", "session", "context", "policy", "version", "model",
 ]  # fmt: skip
 ClickField = Literal["impression_id", "arm", "position", "user", "experiment", "ts"]
 ConversionField = Literal[

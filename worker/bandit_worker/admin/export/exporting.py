@@ -31,7 +31,7 @@ from bandit_worker.settings import Settings
 Keyed = TypeVar("Keyed", bound=KeyedSlates)
 
 _NOTHING_FOLLOWS: dict[Role, int] = dict.fromkeys(get_args(Role), FAR_AHEAD_US)
-_UNCHECKED_BY_THE_WORKER = ("user", "session", "policy", "version")
+_UNCHECKED_BY_THE_WORKER = ("user", "session", "policy", "version", "model")
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,7 @@ class _Export:
     ) -> None:
         self._earnings = earnings
         self._writer, self._selection, self._settings = writer, selection, settings
-        self._decoder = Decoder(settings, with_contexts=True, schemas=schemas)
+        self._decoder = Decoder(settings, for_export=True, schemas=schemas)
         self._open = OpenRows()
         self._result = Exported()
         self._left_out: Counter[str] = Counter()

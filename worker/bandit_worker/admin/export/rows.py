@@ -16,7 +16,7 @@ from bandit_worker.events.keys import hash_labels, trial_keys
 from bandit_worker.events.messages import DEFAULT_EXPERIMENT
 from bandit_worker.events.records import Records
 
-_TEXT_FIELDS = ("impression_id", "segment", "user", "session", "policy", "version")
+_TEXT_FIELDS = ("impression_id", "segment", "user", "session", "policy", "version", "model")
 _NUMBER_FIELDS = ("propensities", "candidate_ranks", "relevances")
 TRIAL = ["key", "ts"]  # a key may count again, once its first trial is forgotten
 _LISTING = ["key", "partition", "offset"]  # a trial in one message

@@ -1,10 +1,8 @@
-from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-import bandit_worker
 from bandit_worker.cli.options import Config, settings_from
 from bandit_worker.monitoring.logs import configure_logs
 
@@ -23,11 +21,4 @@ def serve(
 
     settings = settings_from(config)
     configure_logs(settings.log)
-    server.serve(settings, partial(_load_models, recommender, list_policy))
-
-
-def _load_models(recommender: Path | None, list_policy: Path | None) -> dict[str, Any]:
-    return {
-        "recommender": recommender and bandit_worker.Recommender.load(recommender),
-        "list_policy": list_policy and bandit_worker.ListPolicy.load(list_policy),
-    }
+    server.serve(settings, {"recommender": recommender, "list_policy": list_policy})

@@ -1,6 +1,8 @@
+from __future__ import annotations
+
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -15,17 +17,29 @@ from bandit_worker.cli.options import (
     column_names,
     settings_from,
 )
-from bandit_worker.cli.output import print_json, print_notes, print_table, printable, progress_bar
+from bandit_worker.cli.output import (
+    figure,
+    print_json,
+    print_notes,
+    print_table,
+    printable,
+    progress_bar,
+)
+from bandit_worker.errors import BanditError
 
-_LONGEST_BAR = 40
-_SMALL_GAIN = 1.1  # a simulator's own errors can be worth this much to a policy trained in it
+if TYPE_CHECKING:
+    from bandit_worker.offline.listwise.tournament import Tried
+
+Method = Literal[
+    "diverse", "cool-down", "next-click", "regression", "reinforce", "actor-critic", "lird"
+]
 
 
 def train(
     files: Annotated[list[Path], typer.Argument(metavar="LOG...", help="With session and ts.")],
     method: Annotated[
-        Literal["reinforce", "actor-critic", "lird"], typer.Option(help="How the policy learns.")
-    ] = "reinforce",
+        Method | None, typer.Option(help="Try only this one.  [default: all]")
+    ] = None,
     output: Annotated[
         Path, typer.Option("--output", "-o", metavar="FILE", help="Where to save the policy.")
     ] = Path("list-policy.npz"),
@@ -38,8 +52,11 @@ def train(
     shortlist: Annotated[
         int, typer.Option(min=1, max=200, help="The bandit's leading candidates to choose among.")
     ] = 30,
-    rounds: Annotated[int, typer.Option(min=0, max=1000, help="How long to train.")] = 12,
+    rounds: Annotated[int, typer.Option(min=0, max=1000, help="How long to simulate.")] = 12,
     seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, help="For every random choice.")] = 0,
+    force: Annotated[
+        bool, typer.Option("--force", help="Save it even if held-out visits do not speak for it.")
+    ] = False,
     plot: Plot = None,
     experiment: OnlyExperiment = None,
     column: Columns = None,
@@ -49,62 +66,70 @@ def train(
     """Learn a policy that picks whole lists for the clicks of the whole visit."""
     from bandit_worker.logs.trials import only_experiment, read_log
     from bandit_worker.offline.listwise.episodes import Episodes
+    from bandit_worker.offline.listwise.tournament import FROM_THE_LOG, IN_A_SIMULATOR, try_methods
 
     check_output_path(output, [*files, plot], "a log or the plot")
     if plot:
         check_plot_path(plot)
+        if method in FROM_THE_LOG:
+            raise BanditError(f"--plot draws training in a simulator, and {method} has none")
     log = read_log(files, column_names(column), settings_from(config).limits)
     log = log if experiment is None else only_experiment(log, experiment)
     episodes = Episodes.of(log, slots)
     if left_out := len(log) - len(episodes.codes):
         print_notes([f"left out {left_out:,} rows that have no session or repeat a trial"])
 
-    # Only now, so that a mistake in the log does not wait for JAX.
-    from bandit_worker.offline.listwise.fitting import MAX_PASSES, fit_viewer
-    from bandit_worker.offline.listwise.training import train_policy
+    methods = [method] if method else [*FROM_THE_LOG, *IN_A_SIMULATOR]
+    with progress_bar("Training", 1 + len({*methods} & {*IN_A_SIMULATOR})) as advance:
+        tried = try_methods(episodes, methods, viewer, shortlist, rounds, seed, lambda: advance(1))
+    if is_saved := force or tried.doubt is None:
+        tried.policy.save(output)
+    if tried.check and not tried.curves:
+        print_notes([f"nothing was simulated, as the viewer model has {tried.check}"])
+    if plot and tried.curves:
+        from bandit_worker.offline.listwise.plotting import draw_curves
 
-    with progress_bar("Fitting the viewer model", MAX_PASSES) as advance:
-        fit = fit_viewer(episodes, viewer, shortlist, seed, lambda: advance(1))
-    with progress_bar(f"Training by {method}", rounds) as advance:
-        policy, curve = train_policy(fit, method, rounds, seed, lambda: advance(1))
-    policy.save(output)
+        draw_curves(tried.curves, tried.start, plot)
 
-    if plot:
-        from bandit_worker.offline.listwise.plotting import draw_curve
-
-        draw_curve(curve, method, plot)
-    if rounds and curve[-1] < _SMALL_GAIN * curve[0]:
-        print_notes(["planning ahead gained little even in simulation, so keep the bandit"])
     if json:
-        print_json(
-            {
-                "method": method,
-                "viewer": viewer,
-                "output": str(output),
-                "visits": episodes.visits,
-                "arms": len(episodes.arms),
-                "slots": episodes.slots,
-                "shortlist": policy.shortlist,
-                "logged_clicks_a_visit": episodes.clicks_a_visit,
-                "held_out": asdict(fit.check),
-                "curve": curve,
-            }
-        )
-        return
+        print_json({"viewer": viewer, "output": str(output) if is_saved else None, **_json(tried)})
+    else:
+        _print_report(tried)
+    if not is_saved:
+        raise BanditError(f"nothing was saved, since {tried.doubt}")
+    if tried.doubt:
+        print_notes([f"saved by --force, though {tried.doubt}"])
+    if not json:
+        name = printable(str(output))
+        print(f"\nSaved {tried.policy.stamp.id} to {name}. Confirm its gain in a live trial.")
+
+
+def _json(tried: Tried) -> dict[str, Any]:
+    episodes = tried.contest.episodes
+    return {
+        "method": tried.chosen,
+        "model": tried.policy.stamp.id,
+        "doubt": tried.doubt,
+        "visits": episodes.visits,
+        "arms": len(episodes.arms),
+        "slots": episodes.slots,
+        "shortlist": tried.policy.shortlist,
+        "logged_clicks_a_visit": episodes.clicks_a_visit,
+        "gains": {name: {"mean": g.mean, "at_least": g.least} for name, g in tried.gains.items()},
+        "start": tried.start,
+        "held_out": tried.check and asdict(tried.check),
+        "curve": tried.curves.get(tried.chosen, []),
+    }
+
+
+def _print_report(tried: Tried) -> None:
+    episodes = tried.contest.episodes
     print(
         f"{episodes.visits:,} visits with {episodes.clicks_a_visit:.2f} clicks each,"
-        f" {len(episodes.arms):,} arms, lists of {episodes.slots}.\nViewer model: {fit.check}.\n"
+        f" {len(episodes.arms):,} arms, lists of {episodes.slots}."
     )
-    _print_curve(curve)
-    print(
-        f"\nSaved to {printable(str(output))}. Round 0 ranks for the next click alone."
-        " A simulated gain justifies only a live trial."
-    )
-
-
-def _print_curve(curve: list[float]) -> None:
-    rows = [
-        [str(number), "#" * round(_LONGEST_BAR * clicks / max(curve)), f"{clicks:.2f}"]
-        for number, clicks in enumerate(curve)
-    ]
-    print_table(["round", "", "simulated clicks a visit"], rows, text_columns=2)
+    if tried.curves:
+        print(f"Simulated methods start from {tried.start}. Viewer model: {tried.check}.")
+    print()
+    rows = ([name, figure(gain.mean), figure(gain.least)] for name, gain in tried.gains.items())
+    print_table(["method", "more clicks per held-out visit", "at least (99%)"], rows)

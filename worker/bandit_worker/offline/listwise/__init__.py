@@ -1,6 +1,7 @@
 """Learns, from a log, a policy that picks whole lists for the clicks of the whole visit.
 
-log -> episodes -> fitting (a viewer model) -> training (in a simulator) -> policy -> Ranker
+log -> episodes -> regression (scorecards) ------------> selection (by evidence) -> policy -> Ranker
+                -> fitting (a viewer model) -> training -^
 
 Only the policy is imported here, because serving must need nothing but NumPy.
 """

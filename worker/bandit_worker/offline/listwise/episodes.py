@@ -17,6 +17,9 @@ from bandit_worker.offline.listwise.state import CLICKS_REMEMBERED, NO_ARM, VIEW
 
 MAX_ARMS = 5000  # the most shown get embeddings; the rest are treated like new arms
 MAX_SLOTS = 20
+MAX_HORIZON = 40  # lists in a visit that is played out
+MIN_VISITS = 200
+_SHORTLIST_DRAWS = 256
 
 
 class Steps(NamedTuple):
@@ -32,7 +35,7 @@ class Steps(NamedTuple):
 
 @dataclass(frozen=True)
 class Episodes:
-    """Every trial, by visit, then time, then position."""
+    """Every trial: by visit, the earliest first; then by time and position."""
 
     arms: list[str]  # code 1 onwards, the most shown first
     slots: int
@@ -74,6 +77,43 @@ class Episodes:
     def visit_of(self) -> Ints:
         """Each impression's visit."""
         return np.repeat(np.arange(self.visits), self.lengths)
+
+    @cached_property
+    def depth(self) -> Ints:
+        """For each impression, how many came before it in its visit."""
+        return np.arange(len(self.visit_of)) - self.visit_bounds[self.visit_of]
+
+    @cached_property
+    def list_clicks(self) -> Ints:
+        return np.diff(self._clicks_before[self.list_bounds])
+
+    @cached_property
+    def earlier_clicks(self) -> Ints:
+        """For each impression, its visit's clicks before it."""
+        before = self._clicks_before[self.list_bounds]
+        return before[:-1] - before[self.visit_bounds[self.visit_of]]
+
+    @cached_property
+    def clicks_to_go(self) -> Ints:
+        """For each impression, its visit's clicks from it on."""
+        before = self._clicks_before[self.list_bounds]
+        return before[self.visit_bounds[self.visit_of + 1]] - before[:-1]
+
+    def refuse_what_cannot_teach(self, shortlist: int) -> None:
+        if self.visits < MIN_VISITS:
+            raise BanditError(f"training needs {MIN_VISITS} visits, and the log has {self.visits}")
+        if self.lengths.max() == 1:
+            raise BanditError("every session has one impression, so there is no visit to plan for")
+        if shortlist < self.slots:
+            raise BanditError(f"a shortlist of {shortlist} cannot fill {self.slots} slots")
+
+    def shortlists(self, length: int, rng: np.random.Generator) -> Ints:
+        """Thompson draws from the counts, so that training meets the arms that serving will."""
+        shown = np.bincount(self.codes)[1:]
+        clicked = np.bincount(self.codes, self.clicked)[1:]
+        misses = 1 / self.clicked.mean() + shown - clicked
+        draws = rng.beta(1 + clicked, misses, (_SHORTLIST_DRAWS, len(shown)))
+        return (1 + np.argsort(-draws)[:, :length]).astype(np.int32)
 
     def steps(self, impressions: Ints) -> Steps:
         """Built on demand, since a state is many times the size of a trial."""
@@ -126,7 +166,7 @@ def _in_order(log: pl.DataFrame) -> pl.DataFrame:
         trials.with_columns(position=positions_of(trials.with_columns(impression_id="list")))
         .with_columns(pl.col("ts").min().over("list"), pl.col("click").any().over("list", "arm"))
         .unique(["list", "arm"], keep="first")
-        .sort("visit", "ts", "list", "position", "row")
+        .sort(pl.col("ts").min().over("visit"), "visit", "ts", "list", "position", "row")
         .select("visit", "list", "arm", "click")
     )
 

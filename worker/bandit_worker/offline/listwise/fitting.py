@@ -1,18 +1,17 @@
 """Fits a viewer model to a log's visits, and checks it on visits that it has not seen."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, get_args
+from typing import NamedTuple
 
 import jax
 import numpy as np
 import optax
 from scipy.special import logit
 
-from bandit_worker.arrays import Floats, Ints
+from bandit_worker.arrays import Floats, Ints, Mask
 from bandit_worker.errors import BanditError
 from bandit_worker.offline.listwise.checking import Check, check_viewer
-from bandit_worker.offline.listwise.episodes import Episodes, Steps
+from bandit_worker.offline.listwise.episodes import MAX_HORIZON, Episodes, Steps
 from bandit_worker.offline.listwise.network import Array, Network, normal
 from bandit_worker.offline.listwise.simulator import Simulator
 from bandit_worker.offline.listwise.state import DIMENSIONS, NO_ARM, STATE_FEATURES
@@ -24,10 +23,7 @@ from bandit_worker.offline.listwise.viewers import (
     one_sidedness,
 )
 
-ViewerName = Literal["click-and-leave", "similarity"]
-
-MIN_VISITS = 200
-MAX_HORIZON = 40
+VIEWERS = ("click-and-leave", "similarity")
 MAX_PASSES = 40
 _PATIENCE = 3  # passes without a better validation loss
 _UPDATES_A_PASS = 100
@@ -35,7 +31,6 @@ _BATCH = 512
 _SAMPLE = 20_000  # impressions; one size for every log, so that JAX compiles once
 _MOST_VISITS_SET_ASIDE = 5000  # for validation, and as many again for the check
 _MOST_PATTERNS = 64
-_SHORTLIST_DRAWS = 256
 _OPTIMISER = optax.adam(0.01)
 
 
@@ -43,8 +38,8 @@ _OPTIMISER = optax.adam(0.01)
 class Fit:
     episodes: Episodes
     simulator: Simulator
-    taste: Network  # of the click-and-leave model, whichever is simulated: actors start from it
     check: Check
+    held_out: Mask  # the visits that the simulator has never seen
 
     @property
     def horizon(self) -> int:
@@ -60,37 +55,25 @@ class _Parameters(NamedTuple):
 
 def fit_viewer(
     episodes: Episodes,
-    viewer: ViewerName = "click-and-leave",
+    viewer: str = "click-and-leave",
     shortlist: int = 30,
     seed: int = 0,
-    on_pass: Callable[[], None] = lambda: None,
 ) -> Fit:
-    _refuse_what_cannot_teach(episodes, viewer, shortlist)
+    if viewer not in VIEWERS:
+        raise BanditError(f"unknown viewer {viewer!r}; choose from {', '.join(VIEWERS)}")
+    episodes.refuse_what_cannot_teach(shortlist)
     rng = np.random.default_rng(seed)
     training, validation, held_out = _split(episodes, rng)
-    fitted = _descend(episodes, training, validation, rng, on_pass)
-    # The check is of clicks alone, so its visits can also help to judge the model of leaving.
-    unfitted = episodes.steps(np.concatenate([validation, held_out]))
+    fitted = _descend(episodes, training, validation, rng)
+    unfitted = episodes.steps(validation)
     model: ViewerModel = _made_cautious(fitted.viewer, unfitted, fitted.embeddings)
     if viewer == "similarity":
         model = _remember(episodes, training, fitted.embeddings)
-    shortlists = _draw_shortlists(episodes, shortlist, rng)
+    shortlists = episodes.shortlists(shortlist, rng)
     simulator = Simulator(fitted.embeddings, model, shortlists, np.float32(episodes.clicks_a_visit))
     check = check_viewer(episodes, held_out, model, fitted.embeddings, fitted.blind, rng)
-    return Fit(episodes, simulator, fitted.viewer.taste, check)
-
-
-def _refuse_what_cannot_teach(episodes: Episodes, viewer: str, shortlist: int) -> None:
-    if viewer not in get_args(ViewerName):
-        raise BanditError(
-            f"unknown viewer {viewer!r}; choose from {', '.join(get_args(ViewerName))}"
-        )
-    if episodes.visits < MIN_VISITS:
-        raise BanditError(f"training needs {MIN_VISITS} visits, and the log has {episodes.visits}")
-    if episodes.lengths.max() == 1:
-        raise BanditError("every session has one impression, so there is no visit to plan for")
-    if shortlist < episodes.slots:
-        raise BanditError(f"a shortlist of {shortlist} cannot fill {episodes.slots} slots")
+    unseen = np.isin(np.arange(episodes.visits), episodes.visit_of[held_out])
+    return Fit(episodes, simulator, check, unseen)
 
 
 def _split(episodes: Episodes, rng: np.random.Generator) -> list[Ints]:
@@ -105,7 +88,6 @@ def _descend(
     training: Ints,
     validation: Ints,
     rng: np.random.Generator,
-    on_pass: Callable[[], None],
 ) -> _Parameters:
     """Maximum likelihood, stopped when the validation visits no longer gain."""
     best = parameters = _first_guess(episodes, training, rng)
@@ -118,7 +100,6 @@ def _descend(
         losses.append(float(_validation_loss(average, batches)))
         if losses[-1] == min(losses):
             best = average
-        on_pass()
     return _Parameters(*jax.device_get(best))
 
 
@@ -227,12 +208,3 @@ def _remember(episodes: Episodes, training: Ints, embeddings: Array) -> Similari
         np.stack([lists[pattern_of == pattern].mean(axis=0) for pattern in kept]),
         np.float32(steps.left[steps.could_stay].mean()),
     )
-
-
-def _draw_shortlists(episodes: Episodes, shortlist: int, rng: np.random.Generator) -> Ints:
-    """Thompson draws from the log's counts, so that training meets the arms that serving will."""
-    shown = np.bincount(episodes.codes)[1:]
-    clicked = np.bincount(episodes.codes, episodes.clicked)[1:]
-    prior_misses = 1 / episodes.clicked.mean()
-    draws = rng.beta(1 + clicked, prior_misses + shown - clicked, (_SHORTLIST_DRAWS, len(shown)))
-    return (1 + np.argsort(-draws)[:, :shortlist]).astype(np.int32)

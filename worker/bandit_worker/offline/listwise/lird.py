@@ -17,11 +17,10 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from bandit_worker.offline.listwise.actor import slot_scores
 from bandit_worker.offline.listwise.critics import Q, one_step_target, squared_error
 from bandit_worker.offline.listwise.descent import Descent, descent_from
 from bandit_worker.offline.listwise.network import Array, Network
-from bandit_worker.offline.listwise.rollouts import Moment, Rollout, best_lists, offer, play
+from bandit_worker.offline.listwise.rollouts import Moment, Offered, Rollout, offer, play
 from bandit_worker.offline.listwise.simulator import Simulator
 from bandit_worker.offline.listwise.state import ARM_FEATURES, STATE_FEATURES, State
 
@@ -120,7 +119,7 @@ class Lird:
         by_position = self.position_discount ** np.arange(rollout.slot_rewards.shape[-1])
         return Transitions(
             rollout.now,
-            rollout.lists.of(rollout.candidate_features),
+            rollout.lists.of(rollout.offered.features),
             rollout.slot_rewards @ by_position,
             rollout.stays,
             rollout.then,
@@ -133,9 +132,9 @@ class Lird:
         sample_key, now_key, then_key = jax.random.split(key, 3)
         steps = replay.sample(sample_key, self.batch)
 
-        _, next_candidates = offer(simulator, steps.then.state, then_key)
-        next_scores = slot_scores(old.target_actor, steps.then.features, next_candidates)
-        next_values = old.target_critic(steps.then, best_lists(next_scores).of(next_candidates))
+        then = offer(simulator, steps.then.state, then_key)
+        next_lists = then.best_lists(then.scores(old.target_actor, steps.then.features))
+        next_values = old.target_critic(steps.then, next_lists.of(then.features))
         targets = one_step_target(steps.rewards, steps.stays, next_values, self.discount)
         error = jax.grad(
             lambda critic: squared_error(
@@ -144,8 +143,8 @@ class Lird:
         )(old.critic.parameters)
         critic = old.critic.step(error, self.critic_rate)
 
-        _, candidates = offer(simulator, steps.now.state, now_key)
-        ascent = jax.grad(self._worth)(old.actor.parameters, critic.parameters, steps, candidates)
+        offered = offer(simulator, steps.now.state, now_key)
+        ascent = jax.grad(self._worth)(old.actor.parameters, critic.parameters, steps, offered)
         actor = old.actor.step(ascent, -pace * self.actor_rate)
 
         return Networks(
@@ -155,9 +154,9 @@ class Lird:
             optax.incremental_update(critic.parameters, old.target_critic, self.target_rate),
         )
 
-    def _worth(self, actor: Network, critic: Q, steps: Transitions, candidates: Array) -> Array:
-        scores = slot_scores(actor, steps.now.features, candidates)
-        lists = best_lists(jax.lax.stop_gradient(scores))
+    def _worth(self, actor: Network, critic: Q, steps: Transitions, offered: Offered) -> Array:
+        scores, candidates = offered.scores(actor, steps.now.features), offered.features
+        lists = offered.best_lists(jax.lax.stop_gradient(scores))
         softened = jnp.exp(lists.log_chances(scores)) @ candidates
         taken = lists.of(candidates) + softened - jax.lax.stop_gradient(softened)
         worth = critic(steps.now, taken) + self.entropy_bonus * lists.entropy(scores)

@@ -31,6 +31,11 @@ class Network(NamedTuple):
             np.zeros((inputs, outputs), np.float32),
         )
 
+    def times(self, factor: float) -> Network:
+        """A network whose outputs are `factor` times these."""
+        outermost = ("output_weights", "output_bias", "direct_weights")
+        return self._replace(**{name: factor * getattr(self, name) for name in outermost})
+
     def __call__(self, inputs: Array) -> Array:
         hidden = inputs @ self.hidden_weights + self.hidden_bias
         linear = inputs @ self.direct_weights + self.output_bias

@@ -1,16 +1,18 @@
-"""The learning curve as a picture."""
+"""The learning curves as a picture."""
 
 from pathlib import Path
 
 from matplotlib.figure import Figure
 
 
-def draw_curve(curve: list[float], method: str, path: Path) -> None:
+def draw_curves(curves: dict[str, list[float]], start: str, path: Path) -> None:
     figure = Figure(figsize=(7, 4), layout="constrained")
     axes = figure.subplots()
-    axes.plot(curve, "o-", label=method)
-    axes.axhline(curve[0], color="0.4", linestyle="--", label="ranking for the next click")
-    axes.set(xlabel="round", ylabel="simulated clicks a visit", ylim=(0, 1.1 * max(curve)))
+    for method, curve in curves.items():
+        axes.plot(curve, "o-", label=method)
+    axes.axhline(curve[0], color="0.4", linestyle="--", label=f"their start, {start}")
+    highest = max(map(max, curves.values()))
+    axes.set(xlabel="round", ylabel="simulated clicks per visit", ylim=(0, 1.1 * highest))
     axes.locator_params(axis="x", integer=True)
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(loc="lower right", frameon=False)

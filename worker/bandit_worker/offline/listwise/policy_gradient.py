@@ -12,7 +12,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bandit_worker.offline.listwise.actor import slot_scores
 from bandit_worker.offline.listwise.critics import V, squared_error
 from bandit_worker.offline.listwise.descent import Descent, descent_from
 from bandit_worker.offline.listwise.network import Array, Network
@@ -76,7 +75,7 @@ def surrogate(
     actor: Network, rollout: Rollout, advantages: Array, reach: Array, entropy_bonus: Array = 0
 ) -> Array:
     """With no bonus, its gradient is an estimate of the gradient of a visit's discounted reward."""
-    scores = slot_scores(actor, rollout.now.features, rollout.candidate_features)
+    scores = rollout.offered.scores(actor, rollout.now.features)
     gains = advantages * rollout.lists.log_chance(scores)
     gains += entropy_bonus * rollout.lists.entropy(scores)
     return (reach * gains).sum(axis=0).mean()

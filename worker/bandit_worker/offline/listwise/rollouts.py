@@ -4,6 +4,8 @@ No simulated viewer actually leaves. Each step is weighted by the chance that th
 there, and earns its expected clicks. That has the same mean as drawing both, with far less noise.
 """
 
+from __future__ import annotations
+
 from typing import NamedTuple
 
 import jax
@@ -15,13 +17,39 @@ from bandit_worker.offline.listwise.simulator import Simulator
 from bandit_worker.offline.listwise.state import State
 
 
+class Offered(NamedTuple):
+    """A shortlist for each state, with what the policy that training starts from makes of it."""
+
+    arms: Array
+    features: Array
+    start_scores: Array  # [..., slots, candidates]
+    crowding: Array  # [..., 1]
+    topics: Array
+
+    def scores(self, actor: Network, features: Array) -> Array:
+        return self.start_scores + slot_scores(actor, features, self.features)
+
+    def best_lists(self, scores: Array) -> Lists:
+        """Each slot takes its best remaining candidate. Gumbel noise makes that Plackett-Luce."""
+
+        def fill(handicaps: Array, scores: Array) -> tuple[Array, Lists]:
+            pick = (scores - handicaps).argmax(axis=-1, keepdims=True)
+            alike = self.topics == jnp.take_along_axis(self.topics, pick, axis=-1)
+            taken = jnp.arange(scores.shape[-1]) == pick
+            return handicaps + self.crowding * alike + 1e9 * taken, Lists(pick[..., 0], handicaps)
+
+        by_slot = jnp.moveaxis(scores, -2, 0)
+        picks, handicaps = jax.lax.scan(fill, jnp.zeros(by_slot.shape[1:]), by_slot)[1]
+        return Lists(jnp.moveaxis(picks, 0, -1), jnp.moveaxis(handicaps, 0, -2))
+
+
 class Lists(NamedTuple):
     picks: Array  # [..., slots], indexes into the candidates
-    remaining: Array  # [..., slots, candidates]: which of them each slot could still take
+    handicaps: Array  # [..., slots, candidates]: what the slots above take off each one's score
 
     def log_chances(self, scores: Array) -> Array:
         """[..., slots, candidates]: each slot's choice, given the slots above it."""
-        return jax.nn.log_softmax(jnp.where(self.remaining, scores, -1e9))
+        return jax.nn.log_softmax(scores - self.handicaps)
 
     def log_chance(self, scores: Array) -> Array:
         """Of the whole list."""
@@ -37,19 +65,6 @@ class Lists(NamedTuple):
         return jnp.take_along_axis(candidate_features, self.picks[..., None], axis=-2)
 
 
-def best_lists(scores: Array) -> Lists:
-    """Each slot takes its best remaining candidate. Gumbel noise makes that Plackett-Luce."""
-
-    def fill(remaining: Array, scores: Array) -> tuple[Array, Lists]:
-        pick = jnp.where(remaining, scores, -jnp.inf).argmax(axis=-1)
-        others = jnp.arange(scores.shape[-1]) != pick[..., None]
-        return remaining & others, Lists(pick, remaining)
-
-    by_slot = jnp.moveaxis(scores, -2, 0)
-    picks, remaining = jax.lax.scan(fill, jnp.ones(by_slot.shape[1:], bool), by_slot)[1]
-    return Lists(jnp.moveaxis(picks, 0, -1), jnp.moveaxis(remaining, 0, -2))
-
-
 class Moment(NamedTuple):
     """A point in a visit."""
 
@@ -62,7 +77,7 @@ class Rollout(NamedTuple):
     """Arrays of [steps, visits, ...]."""
 
     now: Moment
-    candidate_features: Array
+    offered: Offered
     lists: Lists
     slot_rewards: Array
     stays: Array  # the chance that the visit goes on; 0 at its end
@@ -78,11 +93,15 @@ class Rollout(NamedTuple):
         return jnp.cumprod(earlier, axis=0)
 
 
-def offer(simulator: Simulator, state: State, key: Array) -> tuple[Array, Array]:
-    """A shortlist for each state, and its arms' features."""
+def offer(simulator: Simulator, state: State, key: Array) -> Offered:
     draws = jax.random.randint(key, state.shown.shape[:-1], 0, len(simulator.shortlists))
-    candidates = simulator.shortlists[draws]
-    return candidates, state.arm_features(candidates, simulator.embeddings)
+    arms, card, sharpness = simulator.shortlists[draws], simulator.start, simulator.sharpness
+    features = state.arm_features(arms, simulator.embeddings)
+    ones = jnp.ones((*arms.shape[:-1], 1))
+    if card is None:
+        return Offered(arms, features, 0 * ones[..., None], 0 * ones, arms)
+    scores = sharpness * card.slot_scores(state, arms)
+    return Offered(arms, features, scores, sharpness * card.crowding * ones, card.topics[arms])
 
 
 def play(
@@ -90,18 +109,18 @@ def play(
 ) -> Rollout:
     def step(now: Moment, inputs: tuple[Array, Array]) -> tuple[Moment, Rollout]:
         number, (offer_key, noise_key, click_key) = inputs
-        candidates, candidate_features = offer(simulator, now.state, offer_key)
-        scores = slot_scores(actor, now.features, candidate_features)
+        offered = offer(simulator, now.state, offer_key)
+        scores = offered.scores(actor, now.features)
         if explore:
             scores += jax.random.gumbel(noise_key, scores.shape)
-        lists = best_lists(scores)
-        arms = jnp.take_along_axis(candidates, lists.picks, axis=-1)
+        lists = offered.best_lists(scores)
+        arms = jnp.take_along_axis(offered.arms, lists.picks, axis=-1)
         luck = jax.random.uniform(click_key, arms.shape)
         response = simulator.respond(now.state, now.features, arms, luck)
         then = Moment(response.state, response.features, now.progress + 1 / horizon)
         rewards = response.click_chances / simulator.clicks_a_visit
         stays = (1 - response.leave_chance) * (number < horizon - 1)
-        return then, Rollout(now, candidate_features, lists, rewards, stays, then)
+        return then, Rollout(now, offered, lists, rewards, stays, then)
 
     fresh = State.fresh(visits)
     start = Moment(fresh, fresh.features(simulator.embeddings), jnp.zeros((visits, 1)))

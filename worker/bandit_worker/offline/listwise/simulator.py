@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from bandit_worker.offline.listwise.network import Array
+from bandit_worker.offline.listwise.scorecard import Scorecard
 from bandit_worker.offline.listwise.state import State
 from bandit_worker.offline.listwise.viewers import ViewerModel
 
@@ -20,6 +21,8 @@ class Simulator(NamedTuple):
     viewer: ViewerModel
     shortlists: Array  # [draws, shortlist]: arms that the bandit might lead with, best first
     clicks_a_visit: Array  # in the log; rewards are in this unit, so one tuning suits any log
+    start: Scorecard | None = None  # what an actor's scores are added to
+    sharpness: Array = 1.0  # of that scorecard's scores, against the noise that explores
 
     def respond(self, state: State, features: Array, arms: Array, luck: Array) -> Response:
         """Shows a list. `features` are the state's, and `luck` is uniform, one for each slot."""

@@ -20,6 +20,12 @@ SUMMARIES = 4  # of the clicked arms and the shown ones, each at a slow and a fa
 STATE_FEATURES = SUMMARIES * (DIMENSIONS + 1)  # a sum of embeddings, and a count
 ARM_FEATURES = DIMENSIONS + 2  # and how lately the arm itself was clicked, and shown
 
+# For the arm, then its topic: how lately it was clicked and shown, each at both paces. Then
+# whether the last list had its topic.
+FAMILIARITIES = 9
+OF_TOPIC, TOPIC_SHOWN, IN_LAST_LIST = slice(4, None), 6, 8
+LEVELS = 5
+
 
 def _recency(places: int, decays: tuple[float, float]) -> Array:
     """A slow and a fast row of weights, of unit length, with the newest place weighing most."""
@@ -68,6 +74,24 @@ class State(NamedTuple):
             _repeats(arms, self.shown, _VIEW_RECENCY[0]),
         )
         return described * (arms != NO_ARM)[..., None]
+
+    def familiarity(self, arms: Array, topics: Array, appeal: Array, slots: int) -> Array:
+        """[..., arms, FAMILIARITIES]. A showing counts by its appeal, as usual clicks do."""
+        topic, shown_topics = topics[arms][..., None], topics[self.shown][..., None, :]
+        described = side_by_side(
+            (arms[..., None] == self.clicked[..., None, :]) @ _CLICK_RECENCY.T,
+            (arms[..., None] == self.shown[..., None, :]) @ _VIEW_RECENCY.T,
+            (topic == topics[self.clicked][..., None, :]) @ _CLICK_RECENCY.T,
+            ((topic == shown_topics) * appeal[self.shown][..., None, :]) @ _VIEW_RECENCY.T,
+            (topic == shown_topics[..., -slots:]).any(axis=-1, keepdims=True),
+        )
+        return described * (arms != NO_ARM)[..., None]
+
+    def levels(self, appeal: Array) -> Array:
+        """[..., LEVELS]: how much was clicked and shown, at both paces; and 1."""
+        clicked = (self.clicked != NO_ARM) @ _CLICK_RECENCY.T
+        shown = ((self.shown != NO_ARM) * appeal[self.shown]) @ _VIEW_RECENCY.T
+        return side_by_side(clicked, shown, clicked[..., :1] ** 0)
 
 
 def _summary(window: Array, recency: Array, embeddings: Array) -> Array:

@@ -1,6 +1,6 @@
-"""Trains a list policy in a fitted simulator."""
+"""Trains a list policy further, in a fitted simulator."""
 
-from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from bandit_worker.errors import BanditError
+from bandit_worker.offline.listwise.actor import Planner
 from bandit_worker.offline.listwise.critics import monte_carlo_targets, temporal_difference_targets
 from bandit_worker.offline.listwise.fitting import Fit
 from bandit_worker.offline.listwise.lird import Lird
@@ -15,7 +16,10 @@ from bandit_worker.offline.listwise.network import Array, Network
 from bandit_worker.offline.listwise.policy import ListPolicy
 from bandit_worker.offline.listwise.policy_gradient import PolicyGradient
 from bandit_worker.offline.listwise.rollouts import play
+from bandit_worker.offline.listwise.selection import Contest
 from bandit_worker.offline.listwise.simulator import Simulator
+from bandit_worker.offline.listwise.state import ARM_FEATURES, STATE_FEATURES
+from bandit_worker.serving.stamps import Stamp
 
 Method = PolicyGradient | Lird
 
@@ -26,7 +30,7 @@ METHODS: dict[str, Method] = {
 }
 
 _VISITS_SCORED = 256
-_FIRST_SHARPNESS = 3  # of the first actor's scores: it favours likely clicks, yet still explores
+_SHARPNESS = 4  # of the starting policy's scores: its own lists are likeliest, yet it explores
 
 
 class Training(NamedTuple):
@@ -39,9 +43,9 @@ def train_policy(
     method: str = "reinforce",
     rounds: int = 12,
     seed: int = 0,
-    on_round: Callable[[], None] = lambda: None,
+    start: ListPolicy | None = None,
 ) -> Training:
-    """Starts from the policy that ranks for the next click, which is what 0 rounds give."""
+    """Learns what to add to the scores of `start`, by default the best that needs no simulator."""
     if method not in METHODS:
         raise BanditError(f"unknown method {method!r}; choose from {', '.join(METHODS)}")
     if not fit.check.passed:
@@ -49,9 +53,13 @@ def train_policy(
             f"the viewer model is not clearly better than guessing ({fit.check}), so a policy would"
             " learn only its errors; log more visits, or more varied lists"
         )
-    simulator, horizon = jax.device_put(fit.simulator), fit.horizon
-    actor = _next_click_actor(fit.taste, fit.episodes.slots)
-    learning = METHODS[method].start(actor, horizon, np.random.default_rng(seed))
+    if start is None:
+        contest = Contest.of(fit.episodes, fit.simulator.shortlists.shape[1], seed)
+        start = contest.entrants[contest.leader()].policy
+    simulator = fit.simulator._replace(start=start.card, sharpness=_SHARPNESS / start.unit)
+    simulator, horizon, rng = jax.device_put(simulator), fit.horizon, np.random.default_rng(seed)
+    actor = Network.random(rng, STATE_FEATURES, fit.episodes.slots * ARM_FEATURES).times(0)
+    learning = METHODS[method].start(actor, horizon, rng)
     scoring_key, warming_key, *keys = jax.random.split(jax.random.key(seed), 2 + rounds)
     curve = [float(_clicks_a_visit(actor, simulator, scoring_key, horizon))]
     if rounds:  # an actor that followed an untaught critic would lose its good start
@@ -61,18 +69,8 @@ def train_policy(
         learning = _round(METHODS[method], learning, simulator, key, horizon, pace)
         actor = jax.device_get(learning.actor.parameters)
         curve.append(float(_clicks_a_visit(actor, simulator, scoring_key, horizon)))
-        on_round()
-    leaders = fit.simulator.shortlists[0]
-    return Training(ListPolicy(fit.episodes.arms, fit.simulator.embeddings, actor, leaders), curve)
-
-
-def _next_click_actor(taste: Network, slots: int) -> Network:
-    """Gives every slot the viewer model's own weights for the arms."""
-    return taste._replace(
-        output_weights=_FIRST_SHARPNESS * np.tile(taste.output_weights[:, :-1], slots),
-        direct_weights=_FIRST_SHARPNESS * np.tile(taste.direct_weights[:, :-1], slots),
-        output_bias=_FIRST_SHARPNESS * np.tile(taste.output_bias[:-1], slots),
-    )
+    planner = Planner(fit.simulator.embeddings, actor.times(1 / _SHARPNESS))
+    return Training(replace(start, planner=planner, stamp=Stamp.new(method)), curve)
 
 
 @partial(jax.jit, static_argnames=("method", "horizon"))

@@ -74,6 +74,12 @@ class Dataset:
         return self.matrix(self.pairs.liked)
 
     @cached_property
+    def clicks(self) -> csr_array:
+        """Users x items: `likes`, with their repeats."""
+        liked = self.rows[self.rows.liked]
+        return csr_array((np.ones(len(liked)), (liked.user, liked.item)), shape=self.likes.shape)
+
+    @cached_property
     def fans(self) -> csr_array:
         """Items x users: `likes`, transposed."""
         return self.likes.T.tocsr()

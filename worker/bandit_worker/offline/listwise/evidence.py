@@ -1,0 +1,154 @@
+"""What held-out visits say that a policy would gain over the logged one.
+
+A policy's gain is the sum, over the lists of one of its visits, of each list's advantage: the
+clicks that it adds to the rest of a visit which goes on as logged (Kakade and Langford 2002).
+Advantages are measured on held-out visits, by regressing their real clicks on a few features of
+their lists. A small model of the other visits only says where the policy leads. That matters: a
+list that is good once can be bad every time, and the log's own states would not show it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit, logit
+
+from bandit_worker.arrays import Floats, Ints
+from bandit_worker.offline.listwise.contrasts import RIVAL_NOISE, Contrasts, Describe
+from bandit_worker.offline.listwise.episodes import MAX_HORIZON
+from bandit_worker.offline.listwise.logistic import shifts_of_odds
+from bandit_worker.offline.listwise.policy import ListPolicy
+from bandit_worker.offline.listwise.regression import list_terms
+from bandit_worker.offline.listwise.scorecard import Scorecard
+from bandit_worker.offline.listwise.state import IN_LAST_LIST, OF_TOPIC, TOPIC_SHOWN, State
+
+STANDARD_ERRORS = 2.33  # 99% sure on one side, since the best of several is taken
+_VISITS_PLAYED = 200
+_MOST_IMBALANCE = 0.1  # in standard deviations
+
+
+class Gain(NamedTuple):
+    """In clicks per visit."""
+
+    mean: float
+    margin: float
+
+    @property
+    def least(self) -> float:
+        return self.mean - self.margin
+
+
+class Estimate(NamedTuple):
+    mean: float
+    errors: Floats  # independent parts of its error, so that two estimates can be subtracted
+
+    def less(self, other: Estimate) -> Estimate:
+        return Estimate(self.mean - other.mean, self.errors - other.errors)
+
+    @property
+    def gain(self) -> Gain:
+        return Gain(self.mean, STANDARD_ERRORS * float(np.linalg.norm(self.errors)))
+
+
+@dataclass(frozen=True)
+class Guide:
+    """Plays out visits, to find the states that a policy would be in."""
+
+    card: Scorecard
+    shortlists: Ints
+    leave_rates: Floats  # by depth
+    leave_weights: Floats
+
+    @classmethod
+    def fit(cls, card: Scorecard, shortlists: Ints, lists: Contrasts) -> Guide:
+        state, arms, _, _, left, could_stay = lists.steps
+        depth = lists.depth
+        rates = np.bincount(depth, left, MAX_HORIZON) / np.bincount(depth, None, MAX_HORIZON).clip(
+            1
+        )
+        features = _leave_features(card, state, arms)[could_stay]
+        return cls(
+            card,
+            shortlists,
+            rates,
+            shifts_of_odds(features, left[could_stay], rates[depth[could_stay]]),
+        )
+
+    def leave_chance(self, state: State, lists: Ints, depth: int = 0) -> Floats:
+        odds = logit(self.leave_rates[depth].clip(1e-6, 0.99))
+        return expit(odds + _leave_features(self.card, state, lists) @ self.leave_weights)  # type: ignore[no-any-return]
+
+    def difference(self, policy: ListPolicy, describe: Describe, logged: Contrasts) -> Floats:
+        """How the policy's lists differ from logged ones, summed over one of its visits."""
+        rng, card = np.random.default_rng(0), self.card  # the same luck for every policy
+        state, reach, total = State.fresh(_VISITS_PLAYED), np.ones(_VISITS_PLAYED), 0
+        for depth in np.unique(logged.depth):
+            lists = policy.best_lists(state, rng.choice(self.shortlists, _VISITS_PLAYED))
+            rivals = rng.choice(logged.steps.arms[logged.depth == depth], (4, _VISITS_PLAYED))
+            usual = np.mean([describe(state, rival) for rival in rivals], axis=0)
+            total += reach @ (describe(state, lists) - usual) / _VISITS_PLAYED
+            reach *= 1 - self.leave_chance(state, lists, depth)
+            chances = card.chances(state, lists, card.familiarity(state, lists), card.attention)
+            state = state.after(lists, rng.random(lists.shape) < chances)
+        return np.asarray(total)
+
+
+def estimates(
+    policies: Mapping[str, ListPolicy], guide: Guide, held_out: Contrasts
+) -> dict[str, Estimate]:
+    """Neither the guide nor, in what it is judged for, a policy may have seen these visits."""
+    planners = [policy.planner for policy in policies.values() if policy.planner]
+
+    def describe(state: State, lists: Ints) -> Floats:
+        own = (p.slot_scores(state, lists).trace(axis1=-2, axis2=-1) for p in planners)
+        return np.column_stack(
+            [_features(guide.card, state, lists), 10 * guide.leave_chance(state, lists), *own]
+        )
+
+    contrasts = held_out.of(describe)
+    clicks = held_out.unforeseen(held_out.episodes.clicks_to_go, guide.card.appeal)
+    # One imagined list for each feature keeps this solvable where the log never varies it. What
+    # then rests on that list is as doubtful as one list's clicks.
+    spread = contrasts.T @ contrasts / RIVAL_NOISE + np.eye(contrasts.shape[1])
+    unexplained = clicks - contrasts @ np.linalg.solve(spread, clicks @ contrasts) / RIVAL_NOISE
+    found = {}
+    for name, policy in policies.items():
+        balance = np.linalg.solve(spread, guide.difference(policy, describe, held_out))
+        weights = contrasts @ balance
+        errors = np.append(held_out.by_visit(weights * unexplained), balance * clicks.std())
+        found[name] = Estimate(float(weights @ clicks), errors)
+    return found
+
+
+def follow_the_viewer(card: Scorecard, lists: Contrasts) -> bool:
+    """Whether logged lists suit their own visits' pasts better, or worse, than their rivals do."""
+    contrasts = lists.of(
+        lambda state, arms: (
+            card.familiarity(state, arms)[..., OF_TOPIC].swapaxes(-2, -1) @ card.attention
+        )
+    )
+    luck = 3 * np.array([np.linalg.norm(lists.by_visit(c - c.mean())) for c in contrasts.T])
+    beyond_luck = (np.abs(contrasts.sum(axis=0)) - luck) / len(contrasts)
+    return bool((beyond_luck > _MOST_IMBALANCE * contrasts.std(axis=0) + 1e-9).any())
+
+
+def _features(card: Scorecard, state: State, lists: Ints) -> Floats:
+    """Each list's expected clicks, now and later; its repeats of the last; and its crowding."""
+    familiarity = card.familiarity(state, lists)
+    chances = card.chances(state, lists, familiarity, card.attention)
+    later = card.later(lists, chances, familiarity, card.attention).sum(axis=-1)
+    crowds = card.crowds(lists)
+    in_clicks = chances.sum(axis=-1), later - card.crowding * crowds
+    repeats = familiarity[..., IN_LAST_LIST] @ card.attention
+    return np.column_stack([*np.divide([*in_clicks, repeats], card.attention.mean()), crowds])
+
+
+def _leave_features(card: Scorecard, state: State, lists: Ints) -> Floats:
+    aftermath = card.aftermath[lists] @ card.attention
+    after = state.after(lists, np.zeros(lists.shape, bool))
+    monotony = card.familiarity(after, lists)[..., TOPIC_SHOWN].max(axis=-1) ** 2
+    terms, levels = list_terms(card, state, lists), state.levels(card.appeal)
+    return np.column_stack([terms, aftermath, monotony, levels])

@@ -1,0 +1,20 @@
+"""Which model served a request, and how old it is."""
+
+import secrets
+from typing import NamedTuple, Self
+
+from bandit_worker.clock import SECOND_US, now_us, to_datetime
+
+
+class Stamp(NamedTuple):
+    id: str
+    fitted_us: int
+
+    @classmethod
+    def new(cls, method: str) -> Self:
+        now = now_us()
+        return cls(f"{method}@{to_datetime(now):%Y%m%dT%H%M%SZ}-{secrets.token_hex(2)}", now)
+
+    def age(self) -> float:
+        """Seconds since the model was fitted."""
+        return max(0, now_us() - self.fitted_us) / SECOND_US
