@@ -14,7 +14,6 @@ import numpy as np
 
 from bandit_worker.cli.output import print_table
 from bandit_worker.offline.recommenders.comparison import Exam
-from bandit_worker.offline.recommenders.models import MODELS
 from bandit_worker.offline.recommenders.reading import read_dataset
 
 COLUMNS = {
@@ -32,7 +31,7 @@ SPLITS = 5
 
 def means(data, name, test_share, figures):
     exams = (Exam.split(data, "random", test_share, seed) for seed in range(SPLITS))
-    grades = [exam.grade(MODELS[name]) for exam in exams]
+    grades = [exam.grade(name, raw=True) for exam in exams]
     return [np.mean([getattr(grade, figure) for grade in grades]) for figure in figures]
 
 

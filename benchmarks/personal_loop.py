@@ -1,14 +1,16 @@
 """A closed loop with viewers of differing tastes: the bandit, a recommender, and both.
 
-    python benchmarks/personal_loop.py [--seeds 5]
+    python benchmarks/personal_loop.py [--seeds 5] [--model item-knn]
 
 Each contender learns only from what it served itself, after a first day of random lists, and its
-recommender is refitted daily. Exits with 1 unless both together earn the most in every world.
+recommender is refitted daily. Two of them do without one of the parts, as simply as they can.
+Exits with 1 unless both parts together earn the most in every world.
 """
 
 import argparse
 import sys
 from collections import defaultdict
+from types import SimpleNamespace
 
 import msgspec
 import numpy as np
@@ -29,6 +31,8 @@ NEW_ARMS_A_DAY = {"fixed arms": 0, "5 new arms a day": 5}
 
 
 class RandomLists:
+    segment = None  # of the last viewer
+
     def __init__(self, seed, model):
         self.random, self.seed, self.model = np.random.default_rng([seed, 1]), seed, model
 
@@ -62,6 +66,28 @@ class GreedyRecommender(RecommenderAlone):
     exploring = 0.0
 
 
+class YesterdaysCtr(RecommenderAlone):
+    """No bandit: each arm's click rate up to the last refit, times the calibrated multiplier."""
+
+    def refit(self, log):
+        self.recommender = Recommender.fit(self.model, log, self.seed)
+        clicks, shown = (
+            np.bincount(items, minlength=len(log.items))
+            for items in (log.rows.likes, log.rows.item)
+        )
+        self.rates = (clicks + 1) / (shown + 1 / log.rows.liked.mean())
+
+    def choose(self, history, live):
+        if self.random.random() < self.exploring:
+            return RandomLists.choose(self, history, live)
+        worth = self.rates[live] * self.recommender.affinity(history, live.tolist())
+        return live[np.argsort(-worth)[:SLOTS]]
+
+
+class GreedyYesterdaysCtr(YesterdaysCtr):
+    exploring = 0.0
+
+
 class BanditAlone(RandomLists):
     def __init__(self, seed, model):
         super().__init__(seed, model)
@@ -74,21 +100,56 @@ class BanditAlone(RandomLists):
         self.ranker.apply(self.learner.publish())
 
     def choose(self, history, live):
-        return self.ranker.rank("default", live.tolist(), SLOTS, history=history).arms
+        scores = self.scores(history, live)
+        ranking = self.ranker.rank("default", live.tolist(), SLOTS, history=history, scores=scores)
+        self.segment = ranking.segment
+        return ranking.arms
+
+    def scores(self, history, live):
+        return None
+
+
+class ClickedDoubled(BanditAlone):
+    """No model: an arm that the viewer has clicked before counts twice."""
+
+    def scores(self, history, live):
+        return 1.0 + np.isin(live, history)
 
 
 class Both(BanditAlone):
+    recommender = None
+
     def refit(self, log):
-        recommender = Recommender.fit(self.model, log, self.seed)
-        self.ranker = Ranker(int(self.random.integers(2**32)), recommender=recommender)
-        self.ranker.apply(self.learner.publish())
+        self.recommender = Recommender.fit(self.model, log, self.seed, self.recommender)
+        self.ranker.use(recommender=self.recommender)
+
+
+class Segments(Both):
+    """The clusters give no multiplier, so that any gain is their segments'."""
+
+    def refit(self, log):
+        self.recommender = Recommender.fit("clusters", log, self.seed, self.recommender)
+        only_segments = SimpleNamespace(
+            segment=self.recommender.segment, affinity=lambda history, arms: np.ones(len(arms))
+        )
+        self.ranker.use(recommender=only_segments)
+
+
+class WholeClusters(Both):
+    def __init__(self, seed, model):
+        super().__init__(seed, "clusters")
 
 
 CONTENDERS = {
     "random": RandomLists,
     "recommender": GreedyRecommender,
     "recommender, exploring": RecommenderAlone,
+    "yesterday's CTR x recommender": GreedyYesterdaysCtr,
+    "yesterday's CTR x recommender, exploring": YesterdaysCtr,
     "bandit": BanditAlone,
+    "bandit, clicked arms doubled": ClickedDoubled,
+    "bandit, clusters' segments": Segments,
+    "bandit and clusters": WholeClusters,
     "both": Both,
 }
 
@@ -111,7 +172,7 @@ def clicks_earned(contender, seed, new_arms_a_day):
         live = arms[day * new_arms_a_day :][:LIVE_ARMS]
         shown = list(map(int, (contender if day else first_day).choose(histories[viewer], live)))
         event = {"impression_id": request, "ts": START_S + request * 86_400 / REQUESTS_A_DAY}
-        impressions.append(event | {"arms": shown})
+        impressions.append(event | {"arms": shown, "segment": contender.segment})
         for arm, clicked in zip(shown, world.random(SLOTS) < rates[viewer, shown], strict=True):
             log.append((viewer, arm, clicked))
             if clicked:

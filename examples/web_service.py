@@ -22,8 +22,8 @@ ARTICLES = ["tides", "comets", "sourdough", "glaciers", "chess", "bees"]  # from
 
 
 class Service(ThreadingHTTPServer):
-    def __init__(self, port, kafka, ranker):
-        super().__init__(("127.0.0.1", port), Handler)
+    def __init__(self, port, kafka, ranker, handler):
+        super().__init__(("127.0.0.1", port), handler)
         self.kafka = kafka
         self.ranker = ranker
         self.producer = Producer({"bootstrap.servers": kafka.bootstrap, **kafka.client})
@@ -74,7 +74,10 @@ def main():
     settings = load_settings(arguments.config)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # stop as on Ctrl-C
 
-    with Ranker.follow(settings) as ranker, Service(arguments.port, settings.kafka, ranker) as web:
+    with (
+        Ranker.follow(settings) as ranker,
+        Service(arguments.port, settings.kafka, ranker, Handler) as web,
+    ):
         print(f"http://127.0.0.1:{web.server_port}/feed", flush=True)
         with suppress(KeyboardInterrupt):
             web.serve_forever()

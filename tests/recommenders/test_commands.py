@@ -20,7 +20,8 @@ from tests.recommenders.examples import ITEMS, tastes
 from tests.support.deployment import eventually
 
 URL = "sqlite:///bandit.db"
-FIGURES = ["mae", "rmse", "precision", "recall", "ranking_score"]
+FIGURES = ["mae", "rmse", "precision", "recall", "ranking_score", "gain"]
+FIGURES += [f"{name}_margin" for name in FIGURES[2:]]
 
 
 @pytest.fixture
@@ -140,6 +141,22 @@ def test_fit_saves_a_model_that_knows_tastes(run):
     assert json.loads(printed)["highest_multiplier"] >= own > 1 > other
 
 
+def test_fit_best_takes_the_first_model_of_the_split_by_viewer(run):
+    first = run("compare log.csv --split viewer --returning")[1].splitlines()[2].split()[0]
+    _, printed, notes = run("fit log.csv --model best --output m.npz --json")
+    assert json.loads(printed)["model"] == Recommender.load("m.npz").name == first != "popularity"
+    assert f"{first} ranks each viewer's last fifth best" in notes
+
+
+def test_fitting_clusters_over_their_file_keeps_the_segments_names(run):
+    names = []
+    for _ in range(2):
+        run("fit log.csv --model clusters --output m.npz")
+        names.append(Recommender.load("m.npz").segment(ITEMS[:6]))
+        pl.read_csv("log.csv").head(-9).write_csv("log.csv")
+    assert names[0] and names[0] == names[1]
+
+
 def test_text_priors_are_stored_and_steer_the_ranking(run, learned):
     _, printed, _ = run(f"priors arms.csv --database {URL} --json")
     controls = stored_controls()["home"]
@@ -166,7 +183,7 @@ def test_unknown_experiment_gets_no_text_priors(run, learned):
 def test_arm_in_play_keeps_its_prior_when_text_priors_are_renewed(run, learned):
     Path("own.csv").write_text("arm,mean,strength\ncats 1,0.2,50\nwithdrawn,0.1,5\n")
     run(f"priors own.csv --own --database {URL}")
-    assert stored_controls()["home"].priors == {"cats 1": (0.2, 50), "withdrawn": (0.1, 5)}
+    assert stored_controls()["home"].priors == {"cats 1": (0.2, 50, {}), "withdrawn": (0.1, 5, {})}
     run(f"priors arms.csv --database {URL}")
     assert set(stored_controls()["home"].priors) == {"cats 1", "cats new", "taxes new"}
 

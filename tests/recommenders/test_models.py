@@ -7,11 +7,24 @@ from math import log, prod, sqrt
 import numpy as np
 import pytest
 from pytest import approx
+from scipy.optimize import approx_fprime
 from scipy.sparse import csr_array, random_array
+from scipy.special import log_softmax
+from sklearn.metrics import adjusted_rand_score
 
+from bandit_worker.errors import BanditError
 from bandit_worker.offline.recommenders.comparison import Exam
 from bandit_worker.offline.recommenders.dataset import Dataset, Feedback
-from bandit_worker.offline.recommenders.models import MODELS, bipartite, item_knn, linear, user_knn
+from bandit_worker.offline.recommenders.models import (
+    MODELS,
+    bipartite,
+    item_knn,
+    linear,
+    maxent,
+    models_for,
+    text_ease,
+    user_knn,
+)
 from bandit_worker.offline.recommenders.models.biases import DAMPING
 from bandit_worker.offline.recommenders.sparse import nearest_rows
 from bandit_worker.offline.recommenders.text import terms, text_vectors
@@ -203,6 +216,61 @@ def test_hybrid_judges_unrated_items_by_their_text():
         assert judged[0] > judged[1]
 
 
+def test_clusters_recover_planted_tastes_and_invent_none():
+    data = tastes(viewers=600, trials=60)
+    found = MODELS["clusters"].fit(data).membership(data.clicks)
+    assert found.shape[1] == 3 and adjusted_rand_score(found.argmax(1), np.arange(600) % 3) > 0.9
+    assert len(MODELS["clusters"].fit(tastes(0.2, 0.2, viewers=600, trials=60)).shares) == 1
+
+
+def test_maxent_follows_the_slope_of_the_likelihood():
+    data, random = likes("abcd", "bcad", "dab", "cb"), np.random.default_rng(0)
+    recent, following = maxent._steps(data)
+    usual, triggers = (
+        np.array([0.1, 0.2, 0.3, 0.4]),
+        random_array((4, 4), density=0.6, format="csr", rng=random),
+    )
+
+    def likelihood(weights):
+        table = csr_array((weights, triggers.indices, triggers.indptr), shape=(4, 4)).toarray()
+        return log_softmax(np.log(usual) + recent @ table, axis=1)[np.arange(13), following].sum()
+
+    used, slope = maxent._slope(triggers, usual, recent, following)
+    assert slope == approx(approx_fprime(triggers.data, likelihood)[used], abs=1e-4)
+
+
+def test_maxent_learns_what_comes_next_and_not_what_came_before():
+    ring = "abcdefghijklmnopqrst"
+    data = likes(*((ring * 2)[n % 20 :][:3] for n in range(2000)), items=ring)
+    assert ring[scores("maxent", data, "fg").argmax()] == "h"
+
+
+def test_text_ease_is_a_ridge_regression_of_each_item_on_the_others():
+    data = likes(*PEOPLE, items="abcde", texts=["x y", "y", "z", "z x", "y z"])
+    rows = np.vstack([data.likes.toarray(), text_ease.TEXT_WEIGHT * data.text.T.toarray()])
+    others = rows[:, :4]
+    weights = np.linalg.solve(
+        others.T @ others + text_ease.RIDGE * np.eye(4), others.T @ rows[:, 4]
+    )
+    assert scores("text-ease", data, "bc")[4] == approx(weights[1] + weights[2], rel=1e-4)
+
+
+def test_text_ease_refuses_too_many_items_and_is_then_left_out(monkeypatch):
+    data = likes(*PEOPLE, texts=list("abcd"))
+    assert "text-ease" in models_for(data)
+    monkeypatch.setattr(text_ease, "MOST_ITEMS", 3)
+    assert "text-ease" not in models_for(data)
+    with pytest.raises(BanditError, match="up to 3 items"):
+        MODELS["text-ease"].fit(data)
+
+
+def test_text_factors_find_a_new_item_that_shares_no_word_with_the_viewers_likes():
+    texts = ["tents", "boots", "soup", "bread", "new boots", "new bread", "pad", "pod"]
+    data = likes(*["ab"] * 9, *["cd"] * 8, items="abcdefgh", texts=texts)
+    boots, bread = scores("text-factors", data, "a")[4:6]
+    assert boots > max(bread, 0) and scores("tfidf", data, "a")[4] == 0
+
+
 def test_nearest_rows_are_the_largest_cosines_in_every_block():
     matrix = random_array((300, 20), density=0.5, format="csr", rng=0)
     unit = matrix.toarray() / np.linalg.norm(matrix.toarray(), axis=1, keepdims=True)
@@ -214,8 +282,8 @@ def test_nearest_rows_are_the_largest_cosines_in_every_block():
 @pytest.mark.parametrize("name", sorted(MODELS.keys() - {"popularity", "biases"}))
 def test_personal_models_beat_popularity_where_tastes_differ(name):
     exam = Exam.split(tastes(viewers=150), "time", 0.2)
-    baseline = exam.grade(MODELS["popularity"]).ranking_score
-    assert exam.grade(MODELS[name]).ranking_score < baseline - 0.03
+    baseline = exam.grade("popularity").ranking_score
+    assert exam.grade(name).ranking_score < baseline - 0.03
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -225,8 +293,9 @@ def test_every_model_copes_with_one_like_and_with_a_viewer_who_has_none(name):
         assert np.isfinite(model.scores(fan_of(letters))).sum() == 2
 
 
-@pytest.mark.parametrize("name", sorted(MODELS.keys() - {"hybrid"}))  # it is made of the others
+@pytest.mark.parametrize("name", sorted(MODELS.keys() - {"hybrid", "text-ease"}))
 def test_fitting_and_grading_fill_no_table_of_items(name):
+    """`hybrid` is made of the others, and `text-ease` has a limit instead."""
     size, random = 5000, np.random.default_rng(0)
     user, item = random.integers(size, size=(2, 1000))
     rows = Feedback(user, item, np.ones(1000), np.ones(1000, bool))
@@ -235,7 +304,7 @@ def test_fitting_and_grading_fill_no_table_of_items(name):
     MODELS[name].fit(likes("a", texts=list("abcd")))  # its imports are not to be measured
     tracemalloc.start()
     try:
-        exam.grade(MODELS[name])
+        exam.grade(name, raw=True)
         _, peak_bytes = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()

@@ -15,6 +15,7 @@ from bandit_worker.controls import Controls
 from bandit_worker.publishing import encoder as publication
 from tests.serving.published import records
 from tests.serving.topics import PATIENCE_SECONDS, Topic
+from tests.support.deployment import eventually
 from tests.support.services import program
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -33,6 +34,12 @@ def fetch(url, body=None):
         return json.load(response)
 
 
+def environment_for(bootstrap, topic, event_topics):
+    names = zip(("RANKINGS", "IMPRESSIONS", "CLICKS"), (topic, *event_topics), strict=True)
+    topics = {f"BANDIT_KAFKA__{role}": each.name for role, each in names}
+    return os.environ | {"BANDIT_KAFKA__BOOTSTRAP": bootstrap, **topics}
+
+
 def test_the_web_service_serves_the_ranking_and_logs_events_that_count(
     bootstrap, topic, event_topics
 ):
@@ -41,12 +48,7 @@ def test_the_web_service_serves_the_ranking_and_logs_events_that_count(
     topic.send(
         records({"bees": (900, 1000), "chess": (600, 1000), "glaciers": (300, 1000)} | losers)
     )
-    environment = os.environ | {
-        "BANDIT_KAFKA__BOOTSTRAP": bootstrap,
-        "BANDIT_KAFKA__RANKINGS": topic.name,
-        "BANDIT_KAFKA__IMPRESSIONS": impressions.name,
-        "BANDIT_KAFKA__CLICKS": clicks.name,
-    }
+    environment = environment_for(bootstrap, topic, event_topics)
     command = [sys.executable, EXAMPLES / "web_service.py", "--port", "0"]
 
     with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as service:
@@ -63,6 +65,35 @@ def test_the_web_service_serves_the_ranking_and_logs_events_that_count(
     learned = json.loads(learner.publish()[0])["arms"]
     counts = {arm["arm"]: (arm["impressions"], arm["clicks"]) for arm in learned}
     assert counts == {"bees": (1, 0), "chess": (1, 1), "glaciers": (1, 0)}
+
+
+def test_the_personal_service_refits_and_then_follows_each_viewers_taste(
+    bootstrap, topic, event_topics, tmp_path
+):
+    tastes = [{"tides", "comets", "glaciers"}, {"sourdough", "chess", "bees"}]
+    options = ["--port", "0", "--every", "0.5", "--model", "item-knn", "--folder", tmp_path]
+    command = [sys.executable, EXAMPLES / "personal_service.py", *options]
+    environment = environment_for(bootstrap, topic, event_topics)
+
+    def visit(user):
+        feed = fetch(f"{site}/feed?user={user}")
+        for arm in (liked := tastes[user % 2].intersection(feed["articles"])):
+            fetch(f"{site}/click?impression_id={feed['impression_id']}&arm={arm}&user={user}", b"")
+        return feed["model"], len(liked) / 3
+
+    def treated_viewers_get_their_taste():
+        rates = [rate for model, rate in map(visit, range(100)) if model]
+        return len(rates) > 30 and sum(rates) > 0.75 * len(rates)
+
+    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as service:
+        try:
+            site = service.stdout.readline().removesuffix("/feed\n")
+            eventually(treated_viewers_get_their_taste)
+            assert next(line for line in service.stdout if line.startswith("item-knn@"))
+        finally:
+            service.send_signal(signal.SIGTERM)
+            service.stdout.read()
+    assert service.returncode == 0
 
 
 def test_kcat_and_jq_read_the_newest_scores(bootstrap, topic, monkeypatch):

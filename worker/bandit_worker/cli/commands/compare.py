@@ -1,4 +1,3 @@
-from dataclasses import astuple
 from typing import Annotated, Literal
 
 import typer
@@ -15,13 +14,15 @@ def compare(
         list[str] | None,
         typer.Option(
             metavar="NAME...",
-            help="popularity, biases, user-knn, item-knn, naive-bayes, linear, mdp, bipartite, "
-            "rules, hybrid; with a catalogue, tfidf, lsa, adaptive.  [default: all]",
+            help="popularity, biases, user-knn, item-knn, naive-bayes, linear, mdp, maxent, "
+            "clusters, bipartite, rules, hybrid; with a catalogue, tfidf, lsa, adaptive, "
+            "text-ease, text-factors.  [default: all]",
         ),
     ] = None,
     catalogue: CatalogueFile = None,
     split: Annotated[
-        Literal["time", "random"], typer.Option(help="Hold out the latest rows, or any.")
+        Literal["time", "viewer", "item", "random"],
+        typer.Option(help="Hold out the latest rows, each viewer's latest, whole items, or any."),
     ] = "time",
     test_share: Annotated[float, typer.Option(help="The share of rows to hold out.")] = 0.2,
     liked_from: LikedFrom = None,
@@ -31,6 +32,9 @@ def compare(
     returning: Annotated[
         bool, typer.Option("--returning", help="Score only viewers with an earlier like.")
     ] = False,
+    raw: Annotated[
+        bool, typer.Option("--raw", help="Rank by a model's own scores, and not as it is served.")
+    ] = False,
     experiment: OnlyExperiment = None,
     seed: Seed = 0,
     column: Columns = None,
@@ -38,33 +42,47 @@ def compare(
 ) -> None:
     """Score recommenders on held-out data."""
     from bandit_worker.offline.recommenders.comparison import Exam
-    from bandit_worker.offline.recommenders.models import MODELS, NEED_TEXT
+    from bandit_worker.offline.recommenders.models import models_for
 
     names = list(dict.fromkeys([*(model or []), *(more_models or [])]))
-    names = names or [name for name in MODELS if catalogue or name not in NEED_TEXT]
     data, notes = dataset_for(names, file, column, catalogue, liked_from, experiment)
+    names = names or models_for(data)
     exam = Exam.split(data, split, test_share, seed)
     if returning:
         exam = exam.of_returning_viewers()
     elif newcomers := len(exam.episodes) - len(exam.of_returning_viewers().episodes):
         notes.append(
             f"{newcomers:,} of {len(exam.episodes):,} held-out viewers have no earlier like, so "
-            "every model ranks by popularity for them; --returning leaves them out"
+            "every model ranks by popularity for them; see --returning and --split viewer"
         )
 
     results = {}
     with progress_bar("Comparing", len(names)) as advance:
         for name in names:
-            results[name] = exam.grade(MODELS[name], top)
+            results[name] = exam.grade(name, top, raw=raw, seed=seed)
             advance(1)
     print_notes(notes)
     if json:
         print_json(results)
         return
     print_table(
-        ["model", "MAE", "RMSE", f"precision@{top}", f"recall@{top}", "ranking score"],
+        ["model", "MAE", "RMSE", f"precision@{top}", f"recall@{top}", "ranking score", "gain"],
         (
-            [name, *("-" if figure is None else f"{figure:.4f}" for figure in astuple(figures))]
-            for name, figures in sorted(results.items(), key=lambda pair: pair[1].ranking_score)
+            [
+                name,
+                _cell(each.mae),
+                _cell(each.rmse),
+                _cell(each.precision, each.precision_margin),
+                _cell(each.recall, each.recall_margin),
+                _cell(each.ranking_score, each.ranking_score_margin),
+                _cell(each.gain, each.gain_margin),
+            ]
+            for name, each in sorted(results.items(), key=lambda pair: pair[1].ranking_score)
         ),
     )
+
+
+def _cell(figure: float | None, margin: float | None = None) -> str:
+    if figure is None:
+        return "-"
+    return f"{figure:.4f}" if margin is None else f"{figure:.4f} ± {margin:.4f}"
