@@ -5,7 +5,7 @@ and to `train`'s methods; then serve every policy to new viewers of the hidden e
 `Ranker`. Nothing learns while it is scored. `trained` is the policy that a default `train` saves;
 if it saves none, the logged policy stays.
 
-    python benchmarks/listwise.py [--first-seed N] [--json] [--sardine [TASK]] [--brief]
+    python benchmarks/listwise.py [--first-seed N] [--json] [--large | --sardine [TASK]] [--brief]
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ from statistics import mean, stdev
 import msgspec
 import numpy as np
 import polars as pl
-from listwise_worlds import Sardine, Topics, World
+from listwise_worlds import ManyTopics, Sardine, Topics, World
 
 from bandit_worker import Learner, Ranker
 from bandit_worker.arrays import Floats, Labels
@@ -188,6 +188,7 @@ def main() -> None:
     parser.add_argument(
         "--sardine", nargs="?", const="SlateRerank-Bored-v0", metavar="TASK", help="of sardine-rec"
     )
+    parser.add_argument("--large", action="store_true", help="fatigue, with 1,000 arms")
     parser.add_argument("--brief", action="store_true", help="score only the policy that leads")
     options = parser.parse_args()
     if not 0 <= options.first_seed <= 2**32 - SEEDS:
@@ -196,6 +197,8 @@ def main() -> None:
     results: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for seed in range(options.first_seed, options.first_seed + SEEDS):
         worlds = {"fatigue": Topics(seed, fatigue=True), "no_fatigue": Topics(seed, fatigue=False)}
+        if options.large:
+            worlds = {"large": ManyTopics(seed, fatigue=True)}
         if options.sardine:
             worlds = {"sardine": Sardine(options.sardine)}
         for name, world in worlds.items():

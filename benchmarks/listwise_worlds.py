@@ -68,6 +68,17 @@ class Topics:
         return self._appeal[arm] + self._taste[topic] - 0.4 * self._fatigue[topic]
 
 
+class ManyTopics(Topics):
+    """With too few clicks per arm for the topics to show clearly."""
+
+    arms = 1000
+    slots = 8
+    visits_logged = 20_000
+    topics = 20
+    longest_visit = 60
+    attention = tuple(0.9**slot for slot in range(slots))
+
+
 class Sardine:
     """A task from SARDINE (Deffayet et al. 2024), with its registered settings."""
 

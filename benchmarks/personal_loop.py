@@ -4,7 +4,7 @@
 
 Each contender learns only from what it served itself, after a first day of random lists, and its
 recommender is refitted daily. Two of them do without one of the parts, as simply as they can.
-Exits with 1 unless both parts together earn the most in every world.
+Exits with 1 unless both parts together beat all that lack one, in every world.
 """
 
 import argparse
@@ -189,16 +189,19 @@ def main():
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--model", default="item-knn")
     options = parser.parse_args()
-    seeds, rows, winners = range(options.seeds), [], set()
+    seeds, rows, beaten = range(options.seeds), [], False
     for world, new_arms in NEW_ARMS_A_DAY.items():
         means = {}
         for name, kind in CONTENDERS.items():
             earned = [clicks_earned(kind(seed, options.model), seed, new_arms) for seed in seeds]
             means[name] = np.mean(earned)
             rows.append([world, name, f"{means[name]:.0f}", *map(str, earned)])
-        winners.add(max(means, key=means.get))
+        of_one_part = (
+            means[name] for name, kind in CONTENDERS.items() if not issubclass(kind, Both)
+        )
+        beaten |= means["both"] <= max(of_one_part)
     print_table(["world", "served by", "clicks", *(f"seed {seed}" for seed in seeds)], rows, 2)
-    return int(winners != {"both"})
+    return int(beaten)
 
 
 if __name__ == "__main__":

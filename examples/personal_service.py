@@ -3,7 +3,7 @@
 python examples/personal_service.py --config bandit.toml --port 8000 --every 3600
 
 It has the routes of web_service.py, and a click also takes the `user`. Half of the users get the
-recommender. Each refit prints the click rate under every model so far, which is the live trial.
+recommender. Each refit prints how every model so far did against the other half.
 """
 
 import argparse
@@ -62,10 +62,17 @@ def refit(ranker, options):
         if subprocess.run([Path(sys.executable).with_name("bandit-worker"), *step]).returncode:
             return
     ranker.use(recommender=Recommender.load(model))
-    trials = pl.read_parquet(log).with_columns(pl.col("model").fill_null("no model"))
-    by_model = trials.group_by("model", maintain_order=True).agg(pl.len(), pl.mean("click"))
-    for name, count, rate in by_model.iter_rows():
-        print(f"{name}: {rate:.2%} of {count:,} trials", flush=True)
+    print_trial(pl.read_parquet(log))
+
+
+def print_trial(trials):
+    """Each model against the plain bandit while that model served, since rates drift."""
+    trials = trials.filter(~pl.col("policy").is_in(["holdout", "paused"]))
+    plain = trials.filter(pl.col("model").is_null())
+    for (name,), own in trials.drop_nulls("model").group_by("model", maintain_order=True):
+        meanwhile = plain.filter(pl.col("ts").is_between(own["ts"].min(), own["ts"].max()))
+        sides = (f"{side['click'].sum():,} of {len(side):,}" for side in (own, meanwhile))
+        print("{}: {} trials clicked, against {} without it".format(name, *sides), flush=True)
 
 
 def refit_on_schedule(ranker, options, stopped):

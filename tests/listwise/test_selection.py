@@ -85,7 +85,7 @@ def test_regression_gives_up_clicks_now_to_keep_the_viewer():
     contest = contest_on(bait_log())
     assert (contest.leader(), contest.doubt("regression")) == ("regression", None)
     assert sorted(first_list(contest.entrants["regression"].policy, ARMS)) == ["good", "good too"]
-    assert "may lose" in contest.doubt("next-click")
+    assert "gains -" in contest.doubt("next-click")
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -111,6 +111,25 @@ def test_lists_that_knew_the_viewer_are_no_evidence():
 
     contest = contest_on(TiringViewers(2000, wear=0).log(personal))
     assert "depend on the viewer" in contest.doubt(contest.leader())
+
+
+def test_better_lists_for_keener_viewers_are_no_evidence():
+    viewers = TiringViewers(3000, appeal=0 * TOPICS, taste=0, wear=0)
+    viewers.taste[::2] -= 2
+
+    def by_segment(viewers):
+        tilt = 0.4 * ((np.arange(3000) % 2)[:, None] == np.arange(12) % 2)
+        return np.argsort(-tilt - viewers.rng.gumbel(size=tilt.shape))[:, :2]
+
+    assert contest_on(viewers.log(by_segment)).is_confounded
+
+
+def test_the_best_arms_are_not_saved_where_they_may_be_one_unseen_topic(tiring):
+    """Viewers share their tastes, so clicks show no topics. The best arms still tire them."""
+    appeal = np.where(TOPICS == 0, -1.2, -2.0)
+    contest = contest_on(TiringViewers(3000, appeal=appeal, taste=0).log(random_lists))
+    assert tiring.knows_topics and not contest.knows_topics
+    assert contest.doubt("diverse") and contest.doubt("next-click")
 
 
 def test_lists_that_change_over_the_days_are_still_evidence():

@@ -1,5 +1,6 @@
 import json
 import runpy
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -40,9 +41,10 @@ def test_a_simulated_method_leads_only_if_held_out_visits_prefer_it_to_its_start
     good, poor = (contest.entrants[name].policy for name in ("regression", "next-click"))
     better = {"reinforce": train_policy(fit, rounds=4, start=poor).policy}
     from_poor = replace(contest, entrants={"next-click": contest.entrants["next-click"]})
-    assert from_poor.joined_by(better, fit.held_out).leader() == "reinforce"
+    judges = np.arange(fit.episodes.visits) % 3 > 0  # a tenth of this small log could tell nothing
+    assert from_poor.joined_by(better, judges).leader() == "reinforce"
     same = {"reinforce": train_policy(fit, rounds=1, start=good).policy}
-    assert contest.joined_by(same, fit.held_out).leader() == "regression"
+    assert contest.joined_by(same, judges).leader() == "regression"
 
 
 def test_an_unknown_method_is_refused_with_the_choices(fit):
@@ -78,6 +80,12 @@ def test_a_harmful_policy_is_saved_only_by_force(train, tmp_path):
     status, _, err = train(bait_log(), "--method=next-click", "--force")
     assert (status, first_list(ListPolicy.load(path))) == (0, ["bait", "bait too"])
     assert "saved by --force" in err
+
+
+def test_without_the_extra_the_default_tries_what_it_can(train, monkeypatch):
+    monkeypatch.setitem(sys.modules, "jax", None)
+    status, out, err = train(bait_log(), "--json")
+    assert (status, len(json.loads(out)["gains"])) == (0, 4) and "listwise extra" in err
 
 
 def test_a_viewer_model_that_knows_nothing_leaves_the_other_methods(train):

@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import time
+from types import SimpleNamespace
 
 import pytest
 from pytest import approx
@@ -38,6 +39,19 @@ def test_use_replaces_only_what_it_is_given_and_impressions_name_the_model(model
     assert re.fullmatch(r"item-knn@\d{8}T\d{6}Z-\w{4}", personal.stamp.id)
     ranker.use(recommender=None)
     assert (served_by(ranker), ranker.model_ages()) == (None, {})
+
+
+def test_use_refuses_what_is_no_model_and_keeps_the_age_of_one_that_stays():
+    own = SimpleNamespace(affinity=lambda history, arms: [1] * len(arms), segment="no method")
+    ranker = Ranker(recommender=own)
+    age = ranker.model_ages()["recommender"]
+    for wrong in ({"recommender": "model.npz"}, {"list_policy": own}):
+        with pytest.raises(BanditError, match="must be a loaded model"):
+            ranker.use(**wrong)
+    stamps = ranker._offers.stamps
+    ranker.use(list_policy=None)
+    assert (served_by(ranker), ranker._offers.stamps) == ("SimpleNamespace", stamps)
+    assert ranker.model_ages()["recommender"] >= age
 
 
 def test_a_held_out_request_names_no_model(models):
@@ -98,4 +112,5 @@ def test_a_refit_keeps_the_segments_names_only_if_it_is_given_the_previous_model
 
     first, later = Recommender.fit("clusters", tastes()), tastes(seed=1)
     assert segments(Recommender.fit("clusters", later, previous=first)) == segments(first)
-    assert not {*segments(Recommender.fit("clusters", later))} & {*segments(first)}
+    for other in (later, tastes()[50:]):
+        assert not {*segments(Recommender.fit("clusters", other))} & {*segments(first)}

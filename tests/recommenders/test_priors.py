@@ -8,6 +8,7 @@ from pytest import approx
 from bandit_worker.admin.priors import from_text
 from bandit_worker.arrays import Labels
 from bandit_worker.controls import ArmPrior, Controls
+from bandit_worker.errors import BanditError
 from bandit_worker.learner import Learner
 from bandit_worker.learning.model import Model
 from bandit_worker.offline.recommenders.priors import counts_of, text_priors
@@ -144,3 +145,9 @@ def test_counts_overcome_a_wrong_leaning():
         (row,) = np.flatnonzero(own.rows == beliefs.arms.index("0"))
         alpha, beta = own.posterior.alpha[row], own.posterior.beta[row]
         assert alpha / (alpha + beta) == approx(0.1, abs=0.035)
+
+
+@pytest.mark.parametrize("leanings", [{1: 2}, {"de": 0}, {"de": np.nan}])
+def test_leanings_that_could_not_apply_are_refused(leanings):
+    with pytest.raises(BanditError, match="leanings must map"):
+        Controls(priors={"a": ArmPrior(0.1, 20, leanings)})

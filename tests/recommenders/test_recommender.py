@@ -82,6 +82,14 @@ def test_what_the_model_never_met_gets_one(fitted):
     assert fitted.affinity(HISTORY, []).tolist() == []
 
 
+def test_an_item_that_is_only_in_the_catalogue_gets_one_unless_the_model_reads_text(tmp_path):
+    log = tastes()
+    for name in ("item-knn", "tfidf"):
+        Recommender.fit(name, log[log.rows.item != 19]).save(tmp_path / name)
+    plain, text = (Recommender.load(tmp_path / name) for name in ("item-knn", "tfidf"))
+    assert text.affinity(HISTORY, ["cooking-9"]) > plain.affinity(HISTORY, ["cooking-9"]) == 1
+
+
 def test_ranker_favours_the_viewers_taste_and_reports_true_propensities(fitted):
     ranker, candidates = Ranker(1, recommender=fitted), ["cooking-5", "science-5", "football-5"]
     rankings = [ranker.rank("home", candidates, 1, history=HISTORY) for _ in range(600)]

@@ -48,8 +48,9 @@ class Controls:
         if not all(0 <= share <= 1 for share in self.floors.values()):
             raise BanditError("a floor must be from 0 to 1")
         require_room_for(self.floors, holdout=0)
-        if not all(0 < x < math.inf for own in self.priors.values() for x in own.leanings.values()):
-            raise BanditError("a prior's leanings must be finite and above 0")
+        for prior in self.priors.values():
+            if not all(type(s) is str and 0 < x < math.inf for s, x in prior.leanings.items()):
+                raise BanditError("leanings must map segments, as text, to finite factors above 0")
 
     def must_be_published(self, now_us: int) -> bool:
         """Whether Rankers need them though the experiment has no traffic."""

@@ -1,15 +1,13 @@
 """A request's candidates to the slates that can be served from them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from functools import cached_property, partial
-from typing import NamedTuple
+from functools import partial
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from bandit_worker.arrays import Floats
-from bandit_worker.clock import now_us
 from bandit_worker.errors import BanditError
 from bandit_worker.events.context import Context
 from bandit_worker.policies.floors import with_floors
@@ -42,31 +40,31 @@ class Personalization(NamedTuple):
     shown: list[str]
 
 
-@dataclass(frozen=True)
 class Offers:
-    recommender: AffinityModel | None
-    list_policy: SlotScorer | None
-    _since_us: int = field(default_factory=now_us)
-
-    @cached_property
-    def stamps(self) -> dict[str, Stamp]:
-        """By the Ranker's argument. A model of the caller's own is as old as its use here."""
-        models = {"recommender": self.recommender, "list_policy": self.list_policy}
-        return {
-            role: stamp
-            if isinstance(stamp := getattr(model, "stamp", None), Stamp)
-            else Stamp(type(model).__name__, self._since_us)
-            for role, model in models.items()
-            if model is not None
-        }
-
-    @cached_property
-    def model(self) -> str | None:
-        return "+".join(stamp.id for stamp in self.stamps.values()) or None
+    def __init__(
+        self,
+        recommender: AffinityModel | None,
+        list_policy: SlotScorer | None,
+        earlier: Self | None = None,
+    ) -> None:
+        self.recommender, self.list_policy = recommender, list_policy
+        self.stamps: dict[str, Stamp] = {}  # by the Ranker's argument
+        for role, method in (("recommender", "affinity"), ("list_policy", "slot_scores")):
+            if (model := getattr(self, role)) is None:
+                continue
+            if not callable(getattr(model, method, None)):
+                raise BanditError(
+                    f"{role} must be a loaded model with `{method}`, not {model!r:.80}"
+                )
+            is_kept = earlier and getattr(earlier, role) is model
+            self.stamps[role] = earlier.stamps[role] if earlier and is_kept else Stamp.of(model)
+        self.model = "+".join(stamp.id for stamp in self.stamps.values()) or None
 
     def segmented(self, viewer: Personalization) -> Personalization:
         """A recommender that has `segment(history)` gives one to a viewer who has none."""
-        if viewer.segment is None and (segment := getattr(self.recommender, "segment", None)):
+        if viewer.segment is None and callable(
+            segment := getattr(self.recommender, "segment", None)
+        ):
             return viewer._replace(segment=segment_id(segment(viewer.history)))
         return viewer
 
@@ -212,6 +210,8 @@ def _listwise(
     if scores.shape != (slots, count):
         raise BanditError(f"the list policy's scores are {scores.shape}, not {(slots, count)}")
     minds_crowds = getattr(list_policy, "crowding", None)
-    crowding = minds_crowds and minds_crowds(viewer.history, viewer.shown, request.names)
+    crowding = None
+    if callable(minds_crowds):
+        crowding = minds_crowds(viewer.history, viewer.shown, request.names)
     slates = fill_slots(leaders, tilted(scores, request.multipliers), shortlist, crowding)
     return Pool(slates[:, :k], count)

@@ -111,6 +111,7 @@ class Ranker:
             self._offers = Offers(
                 self._offers.recommender if recommender is ... else recommender,
                 self._offers.list_policy if list_policy is ... else list_policy,
+                self._offers,
             )
 
     def rank(

@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 from dataclasses import asdict
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -80,6 +81,9 @@ def train(
         print_notes([f"left out {left_out:,} rows that have no session or repeat a trial"])
 
     methods = [method] if method else [*FROM_THE_LOG, *IN_A_SIMULATOR]
+    if not (method or plot or find_spec("jax")):
+        methods = [*FROM_THE_LOG]
+        print_notes(["nothing is simulated, as that needs the listwise extra"])
     with progress_bar("Training", 1 + len({*methods} & {*IN_A_SIMULATOR})) as advance:
         tried = try_methods(episodes, methods, viewer, shortlist, rounds, seed, lambda: advance(1))
     if is_saved := force or tried.doubt is None:
@@ -113,6 +117,7 @@ def _json(tried: Tried) -> dict[str, Any]:
         "visits": episodes.visits,
         "arms": len(episodes.arms),
         "slots": episodes.slots,
+        "knows_topics": tried.contest.knows_topics,
         "shortlist": tried.policy.shortlist,
         "logged_clicks_a_visit": episodes.clicks_a_visit,
         "gains": {name: {"mean": g.mean, "at_least": g.least} for name, g in tried.gains.items()},
@@ -128,8 +133,18 @@ def _print_report(tried: Tried) -> None:
         f"{episodes.visits:,} visits with {episodes.clicks_a_visit:.2f} clicks each,"
         f" {len(episodes.arms):,} arms, lists of {episodes.slots}."
     )
+    if not tried.contest.knows_topics:
+        print("Clicks show no clear topics, so the best arms may all be alike.")
     if tried.curves:
         print(f"Simulated methods start from {tried.start}. Viewer model: {tried.check}.")
     print()
-    rows = ([name, figure(gain.mean), figure(gain.least)] for name, gain in tried.gains.items())
-    print_table(["method", "more clicks per held-out visit", "at least (99%)"], rows)
+    floor = -episodes.clicks_a_visit  # no policy can lose more
+    rows = (
+        [
+            name,
+            "leads" * (name == tried.chosen),
+            *(figure(max(x, floor)) for x in (g.mean, g.least)),
+        ]
+        for name, g in tried.gains.items()
+    )
+    print_table(["method", "", "more clicks per held-out visit", "at least (99%)"], rows, 2)

@@ -23,11 +23,10 @@ from bandit_worker.offline.listwise.logistic import shifts_of_odds
 from bandit_worker.offline.listwise.policy import ListPolicy
 from bandit_worker.offline.listwise.regression import list_terms
 from bandit_worker.offline.listwise.scorecard import Scorecard
-from bandit_worker.offline.listwise.state import IN_LAST_LIST, OF_TOPIC, TOPIC_SHOWN, State
+from bandit_worker.offline.listwise.state import IN_LAST_LIST, NO_ARM, TOPIC_SHOWN, State
 
 STANDARD_ERRORS = 2.33  # 99% sure on one side, since the best of several is taken
 _VISITS_PLAYED = 200
-_MOST_IMBALANCE = 0.1  # in standard deviations
 
 
 class Gain(NamedTuple):
@@ -88,6 +87,7 @@ class Guide:
         for depth in np.unique(logged.depth):
             lists = policy.best_lists(state, rng.choice(self.shortlists, _VISITS_PLAYED))
             rivals = rng.choice(logged.steps.arms[logged.depth == depth], (4, _VISITS_PLAYED))
+            lists *= rivals[0] != NO_ARM  # or it would gain by merely being longer
             usual = np.mean([describe(state, rival) for rival in rivals], axis=0)
             total += reach @ (describe(state, lists) - usual) / _VISITS_PLAYED
             reach *= 1 - self.leave_chance(state, lists, depth)
@@ -97,16 +97,17 @@ class Guide:
 
 
 def estimates(
-    policies: Mapping[str, ListPolicy], guide: Guide, held_out: Contrasts
+    policies: Mapping[str, ListPolicy], guide: Guide, held_out: Contrasts, knows_topics: bool
 ) -> dict[str, Estimate]:
     """Neither the guide nor, in what it is judged for, a policy may have seen these visits."""
     planners = [policy.planner for policy in policies.values() if policy.planner]
 
     def describe(state: State, lists: Ints) -> Floats:
-        own = (p.slot_scores(state, lists).trace(axis1=-2, axis2=-1) for p in planners)
-        return np.column_stack(
-            [_features(guide.card, state, lists), 10 * guide.leave_chance(state, lists), *own]
-        )
+        columns = [_features(guide.card, state, lists), 10 * guide.leave_chance(state, lists)]
+        columns += [p.slot_scores(state, lists).trace(axis1=-2, axis2=-1) for p in planners]
+        if not knows_topics:
+            columns.append(_sameness(guide.card, state, lists))
+        return np.column_stack(columns)
 
     contrasts = held_out.of(describe)
     clicks = held_out.unforeseen(held_out.episodes.clicks_to_go, guide.card.appeal)
@@ -123,18 +124,6 @@ def estimates(
     return found
 
 
-def follow_the_viewer(card: Scorecard, lists: Contrasts) -> bool:
-    """Whether logged lists suit their own visits' pasts better, or worse, than their rivals do."""
-    contrasts = lists.of(
-        lambda state, arms: (
-            card.familiarity(state, arms)[..., OF_TOPIC].swapaxes(-2, -1) @ card.attention
-        )
-    )
-    luck = 3 * np.array([np.linalg.norm(lists.by_visit(c - c.mean())) for c in contrasts.T])
-    beyond_luck = (np.abs(contrasts.sum(axis=0)) - luck) / len(contrasts)
-    return bool((beyond_luck > _MOST_IMBALANCE * contrasts.std(axis=0) + 1e-9).any())
-
-
 def _features(card: Scorecard, state: State, lists: Ints) -> Floats:
     """Each list's expected clicks, now and later; its repeats of the last; and its crowding."""
     familiarity = card.familiarity(state, lists)
@@ -144,6 +133,18 @@ def _features(card: Scorecard, state: State, lists: Ints) -> Floats:
     in_clicks = chances.sum(axis=-1), later - card.crowding * crowds
     repeats = familiarity[..., IN_LAST_LIST] @ card.attention
     return np.column_stack([*np.divide([*in_clicks, repeats], card.attention.mean()), crowds])
+
+
+def _sameness(card: Scorecard, state: State, lists: Ints) -> Floats:
+    """Good arms together, and good arms after good arms.
+
+    For all that is known, they are of one topic. A log of varied lists seldom shows what much of
+    that does, so a policy that keeps to them gets a wide margin.
+    """
+    excess = (card.appeal[lists] - 1) * (lists != NO_ARM)
+    earlier = ((card.appeal[state.shown] - 1) * (state.shown != NO_ARM)).mean(axis=-1)
+    pairs = excess.sum(axis=-1) ** 2 - (excess**2).sum(axis=-1)
+    return np.column_stack([pairs, 10 * earlier * excess.sum(axis=-1)])
 
 
 def _leave_features(card: Scorecard, state: State, lists: Ints) -> Floats:

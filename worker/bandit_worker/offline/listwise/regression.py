@@ -21,7 +21,7 @@ _PRIOR_VARIANCES = 10.0 ** np.arange(-9, 1, 0.25)  # of an effect, over that of 
 
 def scorecards(episodes: Episodes, visits: Mask, lists: Contrasts) -> dict[str, Scorecard]:
     """One for each method that needs no simulator, from some visits and their lists."""
-    plain = _by_click_rate(episodes, visits)
+    plain = by_click_rate(episodes, visits)
     diverse = plain._replace(crowding=np.ones(()))  # more than any click can make up for
     halved = np.eye(TERMS)[CLICK_ON_LAST_TOPIC] * -plain.attention.mean() / 2
     next_click = plain._replace(click_weights=_click_weights(plain, lists))
@@ -40,7 +40,7 @@ def list_terms(card: Scorecard, state: State, lists: Ints) -> Floats:
     return np.column_stack([card.terms(chances, familiarity).sum(axis=-2), card.crowds(lists)])
 
 
-def _by_click_rate(episodes: Episodes, visits: Mask) -> Scorecard:
+def by_click_rate(episodes: Episodes, visits: Mask) -> Scorecard:
     sizes = np.diff(episodes.list_bounds)
     visit = episodes.visit_of.repeat(sizes)
     slot = np.arange(len(visit)) - episodes.list_bounds[:-1].repeat(sizes)

@@ -12,15 +12,10 @@ import numpy as np
 from bandit_worker.arrays import Ints, Mask
 from bandit_worker.offline.listwise.contrasts import Contrasts
 from bandit_worker.offline.listwise.episodes import Episodes
-from bandit_worker.offline.listwise.evidence import (
-    Estimate,
-    Gain,
-    Guide,
-    estimates,
-    follow_the_viewer,
-)
+from bandit_worker.offline.listwise.evidence import Estimate, Gain, Guide, estimates
 from bandit_worker.offline.listwise.policy import ListPolicy
 from bandit_worker.offline.listwise.regression import scorecards
+from bandit_worker.offline.listwise.vetting import follow_the_viewer, shows_topics
 from bandit_worker.serving.stamps import Stamp
 
 FOLDS = 5
@@ -42,6 +37,7 @@ class Contest:
     shortlists: Ints
     entrants: dict[str, Entrant]
     is_confounded: bool  # the logged lists depend on the viewer, so no gain can be trusted
+    knows_topics: bool
 
     @classmethod
     def of(
@@ -54,17 +50,18 @@ class Contest:
         episodes.refuse_what_cannot_teach(shortlist)
         rng = np.random.default_rng(seed)
         shortlists = episodes.shortlists(shortlist, rng)
+        knows_topics = shows_topics(episodes, shortlists[0], np.random.default_rng([seed, 1]))
         fold_of, by_fold = rng.permutation(episodes.visits) % FOLDS, defaultdict(list)
         for fold in range(FOLDS):
             policies, guide = _fitted(episodes, fold_of != fold, shortlists, rng)
             held_out = Contrasts.among(episodes, fold_of == fold, rng)
-            for name, estimate in estimates(policies, guide, held_out).items():
+            for name, estimate in estimates(policies, guide, held_out, knows_topics).items():
                 by_fold[name].append(estimate)
         everyone = np.ones(episodes.visits, bool)
         policies, guide = _fitted(episodes, everyone, shortlists, rng)
         entrants = {name: Entrant(policies[name], _mean(by_fold[name]).gain) for name in policies}
         is_confounded = follow_the_viewer(guide.card, Contrasts.among(episodes, everyone, rng))
-        return cls(episodes, shortlists, entrants, is_confounded)
+        return cls(episodes, shortlists, entrants, is_confounded, knows_topics)
 
     def joined_by(self, planners: dict[str, ListPolicy], held_out: Mask) -> Contest:
         """Policies that were trained from the leader, in a simulator that never saw `held_out`.
@@ -75,7 +72,8 @@ class Contest:
         _, guide = _fitted(self.episodes, ~held_out, self.shortlists, rng)
         lists, entrants = Contrasts.among(self.episodes, held_out, rng), dict(self.entrants)
         for name, policy in planners.items():
-            before, after = estimates({"start": start.policy, name: policy}, guide, lists).values()
+            pair = {"start": start.policy, name: policy}
+            before, after = estimates(pair, guide, lists, self.knows_topics).values()
             step = after.less(before).gain
             gain = Gain(start.gain.mean + step.mean, start.gain.margin + step.margin)
             entrants[name] = Entrant(policy, gain, step.margin)
@@ -90,13 +88,13 @@ class Contest:
         if self.is_confounded:
             return (
                 "the logged lists depend on the viewer, so what they did cannot be told from who "
-                "saw them; log some visits whose lists do not, as the bandit's alone"
+                "saw them; log some visits whose lists do not, as the bandit's without segments"
             )
         if (gain := self.entrants[name].gain).least > 0:
             return None
         return (
             f"held-out visits do not show {name} to beat the logged policy: it gains "
-            f"{gain.mean:+.3g} clicks per visit, but may lose {-gain.least:.3g}; keep what you "
+            f"{gain.mean:+.3g} clicks per visit, give or take {gain.margin:.3g}; keep what you "
             "serve, or log more visits or more varied lists"
         )
 

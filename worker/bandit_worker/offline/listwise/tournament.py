@@ -17,9 +17,13 @@ IN_A_SIMULATOR = ("reinforce", "actor-critic", "lird")
 class Tried:
     contest: Contest
     start: str  # the method that those in a simulator start from
-    chosen: str
+    methods: list[str]  # those that were tried
     check: Check | None = None  # of the viewer model, if one was fitted
     curves: dict[str, list[float]] = field(default_factory=dict)  # simulated clicks per visit
+
+    @property
+    def chosen(self) -> str:
+        return self.contest.leader(self.methods)
 
     @property
     def policy(self) -> ListPolicy:
@@ -27,7 +31,7 @@ class Tried:
 
     @property
     def gains(self) -> dict[str, Gain]:
-        return {name: entrant.gain for name, entrant in self.contest.entrants.items()}
+        return {name: self.contest.entrants[name].gain for name in self.methods}
 
     @property
     def doubt(self) -> str | None:
@@ -50,7 +54,7 @@ def try_methods(
     simulated = [method for method in methods if method not in FROM_THE_LOG]
     on_method()
     if not simulated:
-        return Tried(contest, start, contest.leader(methods))
+        return Tried(contest, start, list(methods))
 
     # Only now, so that neither a mistake in the log nor a rule waits for JAX.
     from bandit_worker.offline.listwise.fitting import fit_viewer
@@ -64,5 +68,5 @@ def try_methods(
         )
         on_method()
     contest = contest.joined_by(planners, fit.held_out)
-    chosen = contest.leader([method for method in methods if method in contest.entrants])
-    return Tried(contest, start, chosen, fit.check, curves)
+    tried = [method for method in methods if method in contest.entrants]
+    return Tried(contest, start, tried, fit.check, curves)

@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 from scipy.sparse import csr_array, eye_array
 
-from bandit_worker.arrays import Floats, Ints
+from bandit_worker.arrays import Floats, Ints, Mask
 from bandit_worker.errors import BanditError
 from bandit_worker.files.model_files import ModelFormat
 from bandit_worker.offline.recommenders.archive import flatten, rebuild
@@ -21,7 +21,7 @@ from bandit_worker.offline.recommenders.calibration import (
 )
 from bandit_worker.offline.recommenders.dataset import Dataset, Feedback
 from bandit_worker.offline.recommenders.interface import Scorer
-from bandit_worker.offline.recommenders.models import model_named
+from bandit_worker.offline.recommenders.models import NEED_TEXT, model_named
 from bandit_worker.offline.recommenders.models.clusters import Clusters
 from bandit_worker.offline.recommenders.validation import hold_out_viewers
 from bandit_worker.serving.ids import candidate_names, known_names
@@ -42,6 +42,7 @@ class Recommender:
         norms: Norms,
         lift: MultiplierCurve,
         stamp: Stamp,
+        judged: Mask,
     ) -> None:
         self.name = name
         self.items = items
@@ -49,6 +50,7 @@ class Recommender:
         self.norms = norms
         self.lift = lift
         self.stamp = stamp
+        self._judged = judged  # the items that the model knows anything of
         self._row_of = {item: row for row, item in enumerate(items)}
 
     @classmethod
@@ -69,7 +71,9 @@ class Recommender:
         if isinstance(model, Clusters) and previous and isinstance(previous.model, Clusters):
             model = model.named_after(previous.model, data.clicks, previous._likes_in(data))
         norms = Norms.of(model, viewers, len(data.items))
-        return cls(name, data.items, model, norms, lift, Stamp.new(name))
+        reads_text = data.text is not None and name in {*NEED_TEXT, "hybrid"}
+        judged = np.isin(np.arange(len(data.items)), data.rows.item) | reads_text
+        return cls(name, data.items, model, norms, lift, Stamp.new(name), judged)
 
     def affinity(self, history: Iterable[str | int], candidates: Sequence[str | int]) -> Floats:
         """How many times likelier than others this viewer is to click each candidate.
@@ -88,7 +92,7 @@ class Recommender:
 
     def multipliers(self, liked: Ints, rows: Ints) -> Floats:
         """`affinity` by the items' rows, with -1 for an unknown candidate."""
-        multipliers, known = np.ones(len(rows)), rows >= 0
+        multipliers, known = np.ones(len(rows)), (rows >= 0) & self._judged[rows]
         if len(liked) and known.any():
             viewer, rows = as_served(liked), rows[known]
             appeal = self.norms.appeal(self.model.scores(viewer), rows)
@@ -98,6 +102,7 @@ class Recommender:
     def save(self, path: str | Path) -> None:
         arrays = {
             "name": self.name,
+            "judged": self._judged,
             "items": np.frombuffer(msgspec.json.encode(self.items), np.uint8),
             **dict(flatten(self.model, "model")),
             **dict(flatten(self.norms, "norms")),
@@ -110,13 +115,15 @@ class Recommender:
         arrays, stamp = _FORMAT.read(path)
         try:
             name = str(arrays["name"])
+            items = msgspec.json.decode(arrays["items"].tobytes(), type=list[str])
             loaded = cls(
                 name,
-                msgspec.json.decode(arrays["items"].tobytes(), type=list[str]),
+                items,
                 rebuild(model_named(name), arrays, "model"),
                 rebuild(Norms, arrays, "norms"),
                 rebuild(MultiplierCurve, arrays, "lift"),
                 stamp,
+                arrays.get("judged", np.ones(len(items), bool)),
             )
             # Arrays that do not fit together should fail here, and not in a request.
             if not np.isfinite(loaded.affinity(loaded.items[-1:], loaded.items)).all():

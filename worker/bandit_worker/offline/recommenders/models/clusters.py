@@ -3,6 +3,7 @@
 A cluster is a distribution over items, and all of a viewer's likes are drawn from their own.
 """
 
+import zlib
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -29,7 +30,7 @@ _SAME_MEMBERS = 0.5  # the overlap from which a refitted cluster keeps its name
 class Clusters:
     shares: Floats
     chances: Floats  # items x clusters: of a member's like being for that item
-    labels: Ints  # in the segments' names. They are random, so that no refit reuses one by chance
+    labels: Ints  # in the segments' names. They are hashes, so that no other cluster has the same
 
     @classmethod
     def fit(cls, data: Dataset) -> Self:
@@ -40,7 +41,7 @@ class Clusters:
         members = np.eye(MOST_CLUSTERS)[_sampled(likes, prior, random)]
         members = members[:, members.mean(axis=0) >= _LEAST_SHARE]
         counts = likes.T @ members + prior[:, None]
-        labels = np.random.default_rng(data.rows.item[-1000:]).integers(16**6, size=counts.shape[1])
+        labels = np.array([zlib.crc32(column.tobytes()) % 16**6 for column in counts.T])
         return cls(members.sum(axis=0) / members.sum(), counts / counts.sum(axis=0), labels)
 
     def membership(self, likes: csr_array) -> Floats:

@@ -1,0 +1,38 @@
+"""What a log can be trusted for."""
+
+import numpy as np
+
+from bandit_worker.arrays import Floats, Ints, sum_by
+from bandit_worker.offline.listwise.contrasts import Contrasts
+from bandit_worker.offline.listwise.episodes import Episodes
+from bandit_worker.offline.listwise.regression import by_click_rate
+from bandit_worker.offline.listwise.scorecard import Scorecard
+from bandit_worker.offline.listwise.state import OF_TOPIC
+
+_STANDARD_ERRORS = 3.5
+_MOST_IMBALANCE = 0.02  # in standard deviations
+_LEAST_AGREEMENT = 0.5
+
+
+def follow_the_viewer(card: Scorecard, lists: Contrasts) -> bool:
+    """Whether logged lists suit their own visits' topics, or go to keener viewers when better."""
+    suited = lists.of(
+        lambda state, arms: card.attention @ card.familiarity(state, arms)[..., OF_TOPIC]
+    )
+    appeal = lists.of(lambda _, arms: card.appeal[arms] @ card.attention)
+    earlier, depth = lists.episodes.earlier_clicks[lists.impressions], lists.depth
+    keenness = earlier - (sum_by(depth, 1.0 * earlier) / np.bincount(depth).clip(1))[depth]
+
+    def leans(values: Floats, tolerated: float) -> bool:
+        luck = _STANDARD_ERRORS * np.linalg.norm(lists.by_visit(values - values.mean()))
+        return bool((abs(values.sum()) - luck) / len(values) > tolerated * values.std() + 1e-9)
+
+    return leans(appeal * keenness, 0) or any(leans(each, _MOST_IMBALANCE) for each in suited.T)
+
+
+def shows_topics(episodes: Episodes, leaders: Ints, rng: np.random.Generator) -> bool:
+    """Whether two halves of the visits put mostly the same leading arms together."""
+    half = rng.random(episodes.visits) < 0.5
+    topics = (by_click_rate(episodes, visits).topics[leaders] for visits in (half, ~half))
+    one, other = (np.tril(topic[:, None] == topic, -1) for topic in topics)
+    return bool(2 * (one & other).sum() > _LEAST_AGREEMENT * (one.sum() + other.sum()))
