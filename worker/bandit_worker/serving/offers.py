@@ -1,7 +1,6 @@
 """A request's candidates to the slates that can be served from them."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -62,9 +61,8 @@ class Offers:
 
     def segmented(self, viewer: Personalization) -> Personalization:
         """A recommender that has `segment(history)` gives one to a viewer who has none."""
-        if viewer.segment is None and callable(
-            segment := getattr(self.recommender, "segment", None)
-        ):
+        segment = getattr(self.recommender, "segment", None)
+        if viewer.segment is None and callable(segment):
             return viewer._replace(segment=segment_id(segment(viewer.history)))
         return viewer
 
@@ -115,9 +113,8 @@ class Offers:
         if relevance is not None and current.version is None:
             # Nothing has been published, and a plain shuffle would undo the caller's recommender.
             multipliers = at_most_one(relevance) * (1 if multipliers is None else multipliers)
-        request = Request(
-            view, names, len(names) if quotas else slots, multipliers, context, relevance
-        )
+        depth = len(names) if quotas else slots  # any arm may have to stand in for one too many
+        request = Request(view, names, depth, multipliers, context, relevance)
         if self.list_policy is None:
             slates = current.policy.slates(request)
         else:
@@ -125,9 +122,7 @@ class Offers:
         if (floors := _floors(current, names)) or quotas:
             drawn = slates.sample(pool_size(len(names)), np.random.default_rng(sampler.seed))
             pool = with_floors(drawn, len(names), floors) if floors else Pool(drawn, len(names))
-            slates = (
-                pool.through(partial(quotas.cut, places=places, slots=slots)) if quotas else pool
-            )
+            slates = pool.through(lambda all_: quotas.cut(all_, places, slots)) if quotas else pool
         offer = Offer(names, places, slates)
         if alike_for_all:
             sampler.offers.make_room(offer.slates.nbytes + 100 * len(offered) + 500)

@@ -10,23 +10,18 @@ list that is good once can be bad every time, and the log's own states would not
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit, logit
 
 from bandit_worker.arrays import Floats, Ints
-from bandit_worker.offline.listwise.contrasts import RIVAL_NOISE, Contrasts, Describe
-from bandit_worker.offline.listwise.episodes import MAX_HORIZON
-from bandit_worker.offline.listwise.logistic import shifts_of_odds
+from bandit_worker.offline.listwise.contrasts import RIVAL_NOISE, Contrasts
+from bandit_worker.offline.listwise.guide import Guide
 from bandit_worker.offline.listwise.policy import ListPolicy
-from bandit_worker.offline.listwise.regression import list_terms
 from bandit_worker.offline.listwise.scorecard import Scorecard
-from bandit_worker.offline.listwise.state import IN_LAST_LIST, NO_ARM, TOPIC_SHOWN, State
+from bandit_worker.offline.listwise.state import IN_LAST_LIST, NO_ARM, State
 
-STANDARD_ERRORS = 2.33  # 99% sure on one side, since the best of several is taken
-_VISITS_PLAYED = 200
+_STANDARD_ERRORS = 2.33  # 99% sure on one side, since the best of several is taken
 
 
 class Gain(NamedTuple):
@@ -49,51 +44,7 @@ class Estimate(NamedTuple):
 
     @property
     def gain(self) -> Gain:
-        return Gain(self.mean, STANDARD_ERRORS * float(np.linalg.norm(self.errors)))
-
-
-@dataclass(frozen=True)
-class Guide:
-    """Plays out visits, to find the states that a policy would be in."""
-
-    card: Scorecard
-    shortlists: Ints
-    leave_rates: Floats  # by depth
-    leave_weights: Floats
-
-    @classmethod
-    def fit(cls, card: Scorecard, shortlists: Ints, lists: Contrasts) -> Guide:
-        state, arms, _, _, left, could_stay = lists.steps
-        depth = lists.depth
-        rates = np.bincount(depth, left, MAX_HORIZON) / np.bincount(depth, None, MAX_HORIZON).clip(
-            1
-        )
-        features = _leave_features(card, state, arms)[could_stay]
-        return cls(
-            card,
-            shortlists,
-            rates,
-            shifts_of_odds(features, left[could_stay], rates[depth[could_stay]]),
-        )
-
-    def leave_chance(self, state: State, lists: Ints, depth: int = 0) -> Floats:
-        odds = logit(self.leave_rates[depth].clip(1e-6, 0.99))
-        return expit(odds + _leave_features(self.card, state, lists) @ self.leave_weights)  # type: ignore[no-any-return]
-
-    def difference(self, policy: ListPolicy, describe: Describe, logged: Contrasts) -> Floats:
-        """How the policy's lists differ from logged ones, summed over one of its visits."""
-        rng, card = np.random.default_rng(0), self.card  # the same luck for every policy
-        state, reach, total = State.fresh(_VISITS_PLAYED), np.ones(_VISITS_PLAYED), 0
-        for depth in np.unique(logged.depth):
-            lists = policy.best_lists(state, rng.choice(self.shortlists, _VISITS_PLAYED))
-            rivals = rng.choice(logged.steps.arms[logged.depth == depth], (4, _VISITS_PLAYED))
-            lists *= rivals[0] != NO_ARM  # or it would gain by merely being longer
-            usual = np.mean([describe(state, rival) for rival in rivals], axis=0)
-            total += reach @ (describe(state, lists) - usual) / _VISITS_PLAYED
-            reach *= 1 - self.leave_chance(state, lists, depth)
-            chances = card.chances(state, lists, card.familiarity(state, lists), card.attention)
-            state = state.after(lists, rng.random(lists.shape) < chances)
-        return np.asarray(total)
+        return Gain(self.mean, _STANDARD_ERRORS * float(np.linalg.norm(self.errors)))
 
 
 def estimates(
@@ -111,8 +62,8 @@ def estimates(
 
     contrasts = held_out.of(describe)
     clicks = held_out.unforeseen(held_out.episodes.clicks_to_go, guide.card.appeal)
-    # One imagined list for each feature keeps this solvable where the log never varies it. What
-    # then rests on that list is as doubtful as one list's clicks.
+    # Features are scaled to vary by about 1. An imagined list for each keeps this solvable where
+    # the log never varies it, and what rests on that list is as doubtful as one list's clicks.
     spread = contrasts.T @ contrasts / RIVAL_NOISE + np.eye(contrasts.shape[1])
     unexplained = clicks - contrasts @ np.linalg.solve(spread, clicks @ contrasts) / RIVAL_NOISE
     found = {}
@@ -145,11 +96,3 @@ def _sameness(card: Scorecard, state: State, lists: Ints) -> Floats:
     earlier = ((card.appeal[state.shown] - 1) * (state.shown != NO_ARM)).mean(axis=-1)
     pairs = excess.sum(axis=-1) ** 2 - (excess**2).sum(axis=-1)
     return np.column_stack([pairs, 10 * earlier * excess.sum(axis=-1)])
-
-
-def _leave_features(card: Scorecard, state: State, lists: Ints) -> Floats:
-    aftermath = card.aftermath[lists] @ card.attention
-    after = state.after(lists, np.zeros(lists.shape, bool))
-    monotony = card.familiarity(after, lists)[..., TOPIC_SHOWN].max(axis=-1) ** 2
-    terms, levels = list_terms(card, state, lists), state.levels(card.appeal)
-    return np.column_stack([terms, aftermath, monotony, levels])

@@ -12,7 +12,8 @@ import numpy as np
 from bandit_worker.arrays import Ints, Mask
 from bandit_worker.offline.listwise.contrasts import Contrasts
 from bandit_worker.offline.listwise.episodes import Episodes
-from bandit_worker.offline.listwise.evidence import Estimate, Gain, Guide, estimates
+from bandit_worker.offline.listwise.evidence import Estimate, Gain, estimates
+from bandit_worker.offline.listwise.guide import Guide
 from bandit_worker.offline.listwise.policy import ListPolicy
 from bandit_worker.offline.listwise.regression import scorecards
 from bandit_worker.offline.listwise.vetting import follow_the_viewer, shows_topics
@@ -40,12 +41,7 @@ class Contest:
     knows_topics: bool
 
     @classmethod
-    def of(
-        cls,
-        episodes: Episodes,
-        shortlist: int = 30,
-        seed: int = 0,
-    ) -> Contest:
+    def of(cls, episodes: Episodes, shortlist: int = 30, seed: int = 0) -> Contest:
         """The methods that need no simulator. Each fifth of the visits judges fits on the rest."""
         episodes.refuse_what_cannot_teach(shortlist)
         rng = np.random.default_rng(seed)

@@ -36,8 +36,11 @@ class Segments:
     @classmethod
     def of(cls, counts: Mapping[str, Counts], arms: list[str], text: csr_array) -> Self | None:
         """None unless two segments have clicks on these arms."""
-        none = (0.0, 0.0)
-        totals = {s: np.sum([own.get(a, none) for a in arms], axis=0) for s, own in counts.items()}
+        none, listed = (0.0, 0.0), set(arms)
+        totals = {
+            segment: np.sum([none, *(own[arm] for arm in own if arm in listed)], axis=0)
+            for segment, own in counts.items()
+        }
         clicked = [segment for segment in counts if segment and totals[segment][1] > 0]
         names = sorted(clicked, key=lambda segment: -totals[segment][0])[:MOST_SEGMENTS]
         if len(names) < 2:
