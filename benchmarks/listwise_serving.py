@@ -1,4 +1,4 @@
-"""What a list policy adds to `Ranker.rank`, with new candidates and a new history in every call.
+"""What a list policy or categories add to `Ranker.rank`, with new candidates in every call.
 
 python benchmarks/listwise_serving.py
 """
@@ -26,12 +26,12 @@ SHORTLIST = 30
 CALLS = 2000
 
 
-def milliseconds(ranker: Ranker, requests: list[list[str]]) -> np.ndarray:
+def milliseconds(ranker: Ranker, requests: list[list[str]], **options) -> np.ndarray:
     """Of this thread's CPU, for each call."""
     times = []
     for arms in requests:
         start = time.thread_time()
-        ranker.rank("default", arms, SLOTS, history=arms[:10], shown=arms[:20])
+        ranker.rank("default", arms, SLOTS, history=arms[:10], shown=arms[:20], **options)
         times.append(1000 * (time.thread_time() - start))
     return np.array(times)
 
@@ -50,18 +50,19 @@ def main() -> None:
     planning = replace(rule, planner=Planner(embeddings, actor))
     requests = [rng.choice(ARMS, CANDIDATES, replace=False).tolist() for _ in range(CALLS)]
 
-    medians = []
-    for name, list_policy in {
-        "bandit alone": None,
-        "scorecard": rule,
-        "and actor": planning,
-    }.items():
+    cases = {
+        "bandit alone": (None, {}),
+        "one arm per category": (None, {"categories": [n % 20 for n in range(CANDIDATES)]}),
+        "a rule or the regression": (rule, {}),
+        "a simulated method": (planning, {}),
+    }
+    alone = None
+    for name, (list_policy, options) in cases.items():
         ranker = Ranker(seed=0, list_policy=list_policy)
         ranker.apply(learner.publish())
-        median, slowest = np.percentile(milliseconds(ranker, requests), [50, 99])
-        medians.append(median)
-        print(f"{name}: median {median:.2f} ms, 99th percentile {slowest:.2f} ms")
-    print(f"ratio of the medians: {medians[1] / medians[0]:.1f} and {medians[2] / medians[0]:.1f}")
+        median, slowest = np.percentile(milliseconds(ranker, requests, **options), [50, 99])
+        alone = alone or median
+        print(f"{name}: median {median:.2f} ms ({median / alone:.1f} times), p99 {slowest:.2f} ms")
 
 
 if __name__ == "__main__":

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from bandit_worker import BanditError, Ranker
-from bandit_worker.offline.listwise import ListPolicy
+from bandit_worker.offline.listwise import ListPolicy, selection
+from bandit_worker.offline.listwise.evidence import Estimate
 from bandit_worker.offline.listwise.selection import Contest
 from bandit_worker.offline.listwise.training import METHODS, train_policy
 from tests.listwise.logs import ARMS, bait_log
@@ -40,11 +41,23 @@ def test_each_method_gives_up_clicks_now_to_keep_the_viewer(fit, contest, method
 def test_a_simulated_method_leads_only_if_held_out_visits_prefer_it_to_its_start(fit, contest):
     good, poor = (contest.entrants[name].policy for name in ("regression", "next-click"))
     better = {"reinforce": train_policy(fit, rounds=4, start=poor).policy}
-    from_poor = replace(contest, entrants={"next-click": contest.entrants["next-click"]})
+    from_poor = replace(
+        contest, entrants={"next-click": contest.entrants["next-click"]}, knows_topics=True
+    )
     judges = np.arange(fit.episodes.visits) % 3 > 0  # a tenth of this small log could tell nothing
     assert from_poor.joined_by(better, judges).leader() == "reinforce"
     same = {"reinforce": train_policy(fit, rounds=1, start=good).policy}
     assert contest.joined_by(same, judges).leader() == "regression"
+
+
+@pytest.mark.parametrize(("standard_errors", "leader"), [(3.5, "regression"), (6, "lird")])
+def test_a_simulated_method_must_beat_its_start_by_far(
+    fit, contest, monkeypatch, standard_errors, leader
+):
+    judged = {"start": Estimate(0, np.zeros(1)), "lird": Estimate(standard_errors, np.ones(1))}
+    monkeypatch.setattr(selection, "estimates", lambda *_: judged)
+    planners = {"lird": contest.entrants["regression"].policy}
+    assert contest.joined_by(planners, fit.held_out).leader() == leader
 
 
 def test_an_unknown_method_is_refused_with_the_choices(fit):

@@ -20,6 +20,8 @@ from bandit_worker.offline.listwise.vetting import follow_the_viewer, shows_topi
 from bandit_worker.serving.stamps import Stamp
 
 FOLDS = 5
+# A simulated method seeks out what models get wrong, and the judge's are among them.
+_DISTRUST = 2.0  # times the usual margin
 
 
 class Entrant(NamedTuple):
@@ -71,8 +73,9 @@ class Contest:
             pair = {"start": start.policy, name: policy}
             before, after = estimates(pair, guide, lists, self.knows_topics).values()
             step = after.less(before).gain
-            gain = Gain(start.gain.mean + step.mean, start.gain.margin + step.margin)
-            entrants[name] = Entrant(policy, gain, step.margin)
+            hurdle = _DISTRUST * step.margin
+            gain = Gain(start.gain.mean + step.mean, start.gain.margin + hurdle)
+            entrants[name] = Entrant(policy, gain, hurdle)
         return replace(self, entrants=entrants)
 
     def leader(self, among: Collection[str] | None = None) -> str:
