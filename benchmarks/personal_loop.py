@@ -85,7 +85,13 @@ class YesterdaysCtr(RecommenderAlone):
 
 
 class GreedyYesterdaysCtr(YesterdaysCtr):
+    """It also halves untried arms, which it would otherwise show for a whole day."""
+
     exploring = 0.0
+
+    def refit(self, log):
+        super().refit(log)
+        self.rates[np.bincount(log.rows.item, minlength=len(log.items)) == 0] /= 2
 
 
 class BanditAlone(RandomLists):

@@ -38,16 +38,13 @@ def test_each_method_gives_up_clicks_now_to_keep_the_viewer(fit, contest, method
     assert curve[-1] > 2 * curve[0]
 
 
-def test_a_simulated_method_leads_only_if_held_out_visits_prefer_it_to_its_start(fit, contest):
-    good, poor = (contest.entrants[name].policy for name in ("regression", "next-click"))
-    better = {"reinforce": train_policy(fit, rounds=4, start=poor).policy}
-    from_poor = replace(
-        contest, entrants={"next-click": contest.entrants["next-click"]}, knows_topics=True
-    )
+def test_held_out_visits_tell_what_a_simulated_method_adds_to_its_start(fit, contest):
+    poor = contest.entrants["next-click"]
+    planners = {n: train_policy(fit, rounds=n, start=poor.policy).policy for n in (0, 4)}
     judges = np.arange(fit.episodes.visits) % 3 > 0  # a tenth of this small log could tell nothing
-    assert from_poor.joined_by(better, judges).leader() == "reinforce"
-    same = {"reinforce": train_policy(fit, rounds=1, start=good).policy}
-    assert contest.joined_by(same, judges).leader() == "regression"
+    judged = replace(contest, entrants={"next-click": poor}).joined_by(planners, judges).entrants
+    assert judged[0].gain == pytest.approx(poor.gain)
+    assert judged[4].gain.mean > 1 > 0 > poor.gain.mean
 
 
 @pytest.mark.parametrize(("standard_errors", "leader"), [(3.5, "regression"), (6, "lird")])
