@@ -7,14 +7,14 @@ from pytest import approx
 from bandit_worker import Ranker
 from bandit_worker.offline.listwise import ListPolicy
 from bandit_worker.offline.listwise.episodes import Episodes
-from bandit_worker.offline.listwise.selection import Contest
+from bandit_worker.offline.listwise.selection import Lineup
 from tests.listwise.logs import ARMS, TOPICS, TiringViewers, bait_log, random_lists
 
 NAMES = [str(arm) for arm in range(len(TOPICS))]
 
 
 def contest_on(log):
-    return Contest.of(Episodes.of(log))
+    return Lineup.of(Episodes.of(log))
 
 
 @pytest.fixture(scope="module")

@@ -9,8 +9,8 @@ import pytest
 
 from bandit_worker import BanditError, Ranker
 from bandit_worker.offline.listwise import ListPolicy, selection
-from bandit_worker.offline.listwise.evidence import Estimate
-from bandit_worker.offline.listwise.selection import Contest
+from bandit_worker.offline.listwise.evidence import HeldOutGain
+from bandit_worker.offline.listwise.selection import Lineup
 from bandit_worker.offline.listwise.training import METHODS, train_policy
 from tests.listwise.logs import ARMS, bait_log
 
@@ -21,7 +21,7 @@ def first_list(policy):
 
 @pytest.fixture(scope="module")
 def contest(fit):
-    return Contest.of(fit.episodes)
+    return Lineup.of(fit.episodes)
 
 
 def test_before_training_the_policy_is_the_best_that_needs_no_simulator(fit, contest):
@@ -51,7 +51,10 @@ def test_held_out_visits_tell_what_a_simulated_method_adds_to_its_start(fit, con
 def test_a_simulated_method_must_beat_its_start_by_far(
     fit, contest, monkeypatch, standard_errors, leader
 ):
-    judged = {"start": Estimate(0, np.zeros(1)), "lird": Estimate(standard_errors, np.ones(1))}
+    judged = {
+        "start": HeldOutGain(0, np.zeros(1)),
+        "lird": HeldOutGain(standard_errors, np.ones(1)),
+    }
     monkeypatch.setattr(selection, "estimates", lambda *_: judged)
     planners = {"lird": contest.entrants["regression"].policy}
     assert contest.joined_by(planners, fit.held_out).leader() == leader

@@ -35,12 +35,12 @@ class Gain(NamedTuple):
         return self.mean - self.margin
 
 
-class Estimate(NamedTuple):
+class HeldOutGain(NamedTuple):
     mean: float
     errors: Floats  # independent parts of its error, so that two estimates can be subtracted
 
-    def less(self, other: Estimate) -> Estimate:
-        return Estimate(self.mean - other.mean, self.errors - other.errors)
+    def less(self, other: HeldOutGain) -> HeldOutGain:
+        return HeldOutGain(self.mean - other.mean, self.errors - other.errors)
 
     @property
     def gain(self) -> Gain:
@@ -49,7 +49,7 @@ class Estimate(NamedTuple):
 
 def estimates(
     policies: Mapping[str, ListPolicy], guide: Guide, held_out: Contrasts, knows_topics: bool
-) -> dict[str, Estimate]:
+) -> dict[str, HeldOutGain]:
     """Neither the guide nor, in what it is judged for, a policy may have seen these visits."""
     planners = [policy.planner for policy in policies.values() if policy.planner]
 
@@ -71,7 +71,7 @@ def estimates(
         balance = np.linalg.solve(spread, guide.difference(policy, describe, held_out))
         weights = contrasts @ balance
         errors = np.append(held_out.by_visit(weights * unexplained), balance * clicks.std())
-        found[name] = Estimate(float(weights @ clicks), errors)
+        found[name] = HeldOutGain(float(weights @ clicks), errors)
     return found
 
 

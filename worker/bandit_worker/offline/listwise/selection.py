@@ -12,7 +12,7 @@ import numpy as np
 from bandit_worker.arrays import Ints, Mask
 from bandit_worker.offline.listwise.contrasts import Contrasts
 from bandit_worker.offline.listwise.episodes import Episodes
-from bandit_worker.offline.listwise.evidence import Estimate, Gain, estimates
+from bandit_worker.offline.listwise.evidence import Gain, HeldOutGain, estimates
 from bandit_worker.offline.listwise.guide import Guide
 from bandit_worker.offline.listwise.policy import ListPolicy
 from bandit_worker.offline.listwise.regression import scorecards
@@ -35,7 +35,7 @@ class Entrant(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Contest:
+class Lineup:
     episodes: Episodes
     shortlists: Ints
     entrants: dict[str, Entrant]
@@ -43,7 +43,7 @@ class Contest:
     knows_topics: bool
 
     @classmethod
-    def of(cls, episodes: Episodes, shortlist: int = 30, seed: int = 0) -> Contest:
+    def of(cls, episodes: Episodes, shortlist: int = 30, seed: int = 0) -> Lineup:
         """The methods that need no simulator. Each fifth of the visits judges fits on the rest."""
         episodes.refuse_what_cannot_teach(shortlist)
         rng = np.random.default_rng(seed)
@@ -61,7 +61,7 @@ class Contest:
         is_confounded = follow_the_viewer(guide.card, Contrasts.among(episodes, everyone, rng))
         return cls(episodes, shortlists, entrants, is_confounded, knows_topics)
 
-    def joined_by(self, planners: dict[str, ListPolicy], held_out: Mask) -> Contest:
+    def joined_by(self, planners: dict[str, ListPolicy], held_out: Mask) -> Lineup:
         """Policies that were trained from the leader, in a simulator that never saw `held_out`.
 
         Each is judged against its start, and leads only if it is clearly better.
@@ -110,6 +110,6 @@ def _fitted(
     return policies, Guide.fit(cards["regression"], shortlists, lists)
 
 
-def _mean(by_fold: list[Estimate]) -> Estimate:
+def _mean(by_fold: list[HeldOutGain]) -> HeldOutGain:
     means, errors = zip(*by_fold, strict=True)
-    return Estimate(float(np.mean(means)), np.concatenate(errors) / len(by_fold))
+    return HeldOutGain(float(np.mean(means)), np.concatenate(errors) / len(by_fold))

@@ -7,7 +7,7 @@ from bandit_worker.offline.listwise.checking import Check
 from bandit_worker.offline.listwise.episodes import Episodes
 from bandit_worker.offline.listwise.evidence import Gain
 from bandit_worker.offline.listwise.policy import ListPolicy
-from bandit_worker.offline.listwise.selection import Contest
+from bandit_worker.offline.listwise.selection import Lineup
 
 FROM_THE_LOG = ("diverse", "cool-down", "next-click", "regression")
 IN_A_SIMULATOR = ("reinforce", "actor-critic", "lird")
@@ -15,7 +15,7 @@ IN_A_SIMULATOR = ("reinforce", "actor-critic", "lird")
 
 @dataclass(frozen=True)
 class Tried:
-    contest: Contest
+    contest: Lineup
     start: str  # the method that those in a simulator start from
     methods: list[str]  # those that were tried
     check: Check | None = None  # of the viewer model, if one was fitted
@@ -49,7 +49,7 @@ def try_methods(
     on_method: Callable[[], None] = lambda: None,
 ) -> Tried:
     """Those in a simulator are passed over if it fails its check, unless they are all there is."""
-    contest = Contest.of(episodes, shortlist, seed)
+    contest = Lineup.of(episodes, shortlist, seed)
     start = contest.leader()
     simulated = [method for method in methods if method not in FROM_THE_LOG]
     on_method()

@@ -16,7 +16,7 @@ from bandit_worker.offline.listwise.network import Array, Network
 from bandit_worker.offline.listwise.policy import ListPolicy
 from bandit_worker.offline.listwise.policy_gradient import PolicyGradient
 from bandit_worker.offline.listwise.rollouts import play
-from bandit_worker.offline.listwise.selection import Contest
+from bandit_worker.offline.listwise.selection import Lineup
 from bandit_worker.offline.listwise.simulator import Simulator
 from bandit_worker.offline.listwise.state import ARM_FEATURES, STATE_FEATURES
 from bandit_worker.serving.stamps import Stamp
@@ -54,7 +54,7 @@ def train_policy(
             " learn only its errors; log more visits, or more varied lists"
         )
     if start is None:
-        contest = Contest.of(fit.episodes, fit.simulator.shortlists.shape[1], seed)
+        contest = Lineup.of(fit.episodes, fit.simulator.shortlists.shape[1], seed)
         start = contest.entrants[contest.leader()].policy
     simulator = fit.simulator._replace(start=start.card, sharpness=_SHARPNESS / start.unit)
     simulator, horizon, rng = jax.device_put(simulator), fit.horizon, np.random.default_rng(seed)
