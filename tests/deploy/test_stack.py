@@ -99,7 +99,8 @@ def prometheus_command(folder, port, worker_port, serve_port):
 
 @pytest.fixture
 def served(deployment):
-    with start_serve(deployment.config) as served:
+    options = ["--list-policy", CLONE / "tests/formats/samples/list-policy.1.npz"]
+    with start_serve(deployment.config, {"options": options}) as served:
         yield served
 
 
