@@ -60,5 +60,11 @@ class Contrasts:
             left[rows] -= past[rows] @ np.linalg.lstsq(past[rows], left[rows], rcond=1e-5)[0]
         return left
 
+    def usual_at_depth(self, outcomes: Floats | Ints) -> Floats:
+        """For each impression, the mean outcome of those that are as deep in their visits."""
+        totals = sum_by(self.depth, 1.0 * outcomes[self.impressions])
+        means: Floats = totals / np.bincount(self.depth).clip(1)
+        return means[self.depth]
+
     def by_visit(self, values: Floats) -> Floats:
         return sum_by(self.episodes.visit_of[self.impressions], values, self.episodes.visits)

@@ -122,7 +122,7 @@ class Episodes:
         start, end = self.list_bounds[impressions], self.list_bounds[impressions + 1]
         trials = start[..., None] + np.arange(self.slots)
         filled = trials < end[..., None]
-        lists_seen = impressions - self.visit_bounds[visit] + 1
+        lists_seen = self.depth[impressions] + 1
         return Steps(
             state=self._state(visit_start, start),
             arms=np.where(filled, self.codes.take(trials, mode="clip"), NO_ARM),

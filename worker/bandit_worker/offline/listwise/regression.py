@@ -76,8 +76,8 @@ def _with_foresight(card: Scorecard, lists: Contrasts) -> Scorecard:
     aftermath = _aftermath(card, lists.steps.arms, later)
     of_arms = aftermath[lists.steps.arms] @ card.attention
     # It is larger early in a visit, when more is left to lose.
-    ahead = sum_by(lists.depth, outcomes[lists.impressions]) / np.bincount(lists.depth).clip(1)
-    later -= (of_arms - of_arms.mean()) * ahead[lists.depth] / (ahead[lists.depth].mean() or 1)
+    ahead = lists.usual_at_depth(outcomes)
+    later -= (of_arms - of_arms.mean()) * ahead / (ahead.mean() or 1)
     contrasts = lists.of(lambda state, arms: list_terms(card, state, arms))
     spreads, axes = np.linalg.eigh(contrasts.T @ contrasts / RIVAL_NOISE)
     stake = _at_stake(card, lists)

@@ -67,6 +67,7 @@ def try_methods(
             fit, method, rounds, seed, contest.entrants[start].policy
         )
         on_method()
-    contest = contest.joined_by(planners, fit.held_out)
+    if planners:
+        contest = contest.joined_by(planners, fit.held_out)
     tried = [method for method in methods if method in contest.entrants]
     return Tried(contest, start, tried, fit.check, curves)

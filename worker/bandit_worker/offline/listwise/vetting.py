@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bandit_worker.arrays import Floats, Ints, sum_by
+from bandit_worker.arrays import Floats, Ints
 from bandit_worker.offline.listwise.contrasts import Contrasts
 from bandit_worker.offline.listwise.episodes import Episodes
 from bandit_worker.offline.listwise.regression import by_click_rate
@@ -20,8 +20,8 @@ def follow_the_viewer(card: Scorecard, lists: Contrasts) -> bool:
         lambda state, arms: card.attention @ card.familiarity(state, arms)[..., OF_TOPIC]
     )
     appeal = lists.of(lambda _, arms: card.appeal[arms] @ card.attention)
-    earlier, depth = lists.episodes.earlier_clicks[lists.impressions], lists.depth
-    keenness = earlier - (sum_by(depth, 1.0 * earlier) / np.bincount(depth).clip(1))[depth]
+    earlier = lists.episodes.earlier_clicks
+    keenness = earlier[lists.impressions] - lists.usual_at_depth(earlier)
 
     def leans(values: Floats, tolerated: float) -> bool:
         luck = _STANDARD_ERRORS * np.linalg.norm(lists.by_visit(values - values.mean()))

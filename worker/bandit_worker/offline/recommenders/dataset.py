@@ -84,6 +84,11 @@ class Dataset:
         """Items x users: `likes`, transposed."""
         return self.likes.T.tocsr()
 
+    def likes_in_order(self) -> Feedback:
+        """By user, and each one's oldest first."""
+        likes = self.pairs[self.pairs.liked]
+        return likes[np.argsort(likes.user, kind="stable")]
+
     def matrix(self, values: Floats | Mask) -> csr_array:
         """Users x items, from a value for each of `pairs`."""
         shape = (int(self.rows.user.max(initial=0)) + 1, len(self.items))

@@ -35,9 +35,10 @@ class Maxent:
         triggers = strongest_products(recent.T.tocsr(), taken, FOLLOWERS).astype(float)
         triggers.data[:] = 0
         squares, random = np.full(triggers.nnz, DAMPING), np.random.default_rng(0)
+        usual = fans / fans.sum()
         order = random.permutation(len(following))[:_MOST_STEPS]
         for rows in np.split(order, range(_BATCH, len(order), _BATCH)):
-            used, slope = _slope(triggers, fans / fans.sum(), recent[rows], following[rows])
+            used, slope = _slope(triggers, usual, recent[rows], following[rows])
             squares[used] += slope**2
             triggers.data[used] += RATE * slope / np.sqrt(squares[used])
         return cls(np.log(fans), triggers)
@@ -49,8 +50,7 @@ class Maxent:
 
 def _steps(data: Dataset) -> tuple[csr_array, Ints]:
     """For each like, the weights of those just before it; and its item."""
-    likes = data.pairs[data.pairs.liked]
-    likes = likes[np.argsort(likes.user, kind="stable")]
+    likes = data.likes_in_order()
     recent = csr_array((len(likes), len(data.items)), dtype=np.float32)
     for lag, weight in enumerate(RECENCY, start=1):
         rows = np.flatnonzero(likes.user[:-lag] == likes.user[lag:])

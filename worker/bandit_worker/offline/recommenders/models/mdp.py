@@ -27,8 +27,7 @@ class Mdp:
 
     @classmethod
     def fit(cls, data: Dataset) -> Self:
-        likes = data.pairs[data.pairs.liked]
-        likes = likes[np.argsort(likes.user, kind="stable")]
+        likes = data.likes_in_order()
         counts = csr_array((len(data.items), len(data.items)))
         for lag, weight in enumerate(RECENCY, start=1):
             same_user = likes.user[:-lag] == likes.user[lag:]
