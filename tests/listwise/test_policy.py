@@ -63,6 +63,8 @@ def test_a_failed_save_leaves_the_old_file_and_nothing_else(policy, path):
         ({"embeddings": np.zeros((3, DIMENSIONS))}, "damaged"),
         ({"embeddings": np.full((9, DIMENSIONS), np.nan)}, "damaged"),
         ({"embeddings": np.array([{"pickled": 1}])}, "damaged"),
+        ({"embeddings": np.zeros((12, DIMENSIONS))}, "damaged"),
+        ({"output_bias": np.repeat([0, np.nan], ARM_FEATURES)}, "damaged"),
         ({"topics": np.arange(9)}, "damaged"),
         ({"leaders": np.array([99])}, "damaged"),
         ({"leaders": np.array([1.0])}, "damaged"),

@@ -97,13 +97,18 @@ class ListPolicy:
 
     def _is_whole(self) -> bool:
         """Arrays that do not fit together should fail here, and not in a request."""
+        numbers = [*(self.card or ())]
+        if self.planner:
+            numbers += [self.planner.embeddings, *self.planner.actor]
         return bool(
             (self.card or self.planner)
             and all(isinstance(arm, str) for arm in self.arms)
             and (self.leaders.ndim, self.leaders.dtype.kind) == (1, "i")
             and 1 <= self.leaders.min() <= self.leaders.max() <= len(self.arms)
+            and all(np.isfinite(array).all() for array in numbers)
+            and (self.card is None or self.card.crowding.ndim == 0)
+            and (self.planner is None or len(self.planner.embeddings) == len(self.arms) + 1)
             and np.isfinite(self.slot_scores(self.arms, self.arms, self.arms, 1)).all()
-            and (self.card is None or np.isfinite(float(self.card.crowding)))
         )
 
     def _scores(self, state: State, codes: Ints) -> Floats:
