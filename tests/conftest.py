@@ -91,12 +91,16 @@ def registry():
 
 
 @pytest.fixture
-def deploy(tmp_path):
+def deploy(request, tmp_path):
     """Makes a deployment on the given servers, with three impression and two click partitions."""
     with ExitStack() as made:
 
         def deploy(bootstrap, database_url):
-            deployment = made.enter_context(closing(Deployment(bootstrap, database_url, tmp_path)))
+            deployment = Deployment(bootstrap, database_url, tmp_path)
+            # A private broker takes its topics with it, and its test may leave it unable to answer.
+            if "private_kafka" not in request.fixturenames:
+                made.callback(deployment.delete_topics)
+            made.callback(deployment.close)
             deployment.create_topic("impressions", 3)
             deployment.create_topic("clicks", 2)
             return deployment

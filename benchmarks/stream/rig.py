@@ -52,6 +52,7 @@ def scratch() -> Iterator[Deployment]:
         finally:
             with redirect_stdout(StringIO()):
                 deployment.close()
+            deployment.delete_topics()
 
 
 def start_over(deployment: Deployment) -> None:

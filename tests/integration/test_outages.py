@@ -51,7 +51,6 @@ def test_worker_outlasts_kafka_being_away(private_kafka, database_url, deploy, s
     private_kafka.stop()
     assert waits_for(worker, "Kafka")
     assert worker.stop() == 0
-    private_kafka.start()
 
 
 def test_worker_waits_for_its_input_topics(deployment, site):

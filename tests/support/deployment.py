@@ -238,6 +238,8 @@ class Deployment:
             worker.kill()
             worker.wait()
             print(f"--- {worker.config.name}\n{worker.log}")
+
+    def delete_topics(self):
         if names := [self.topic(role) for role in self._roles if self.partitions(role)]:
             for deletion in self.admin.delete_topics(names).values():
                 deletion.result()
