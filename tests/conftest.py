@@ -98,7 +98,7 @@ def deploy(request, tmp_path):
         def deploy(bootstrap, database_url):
             deployment = Deployment(bootstrap, database_url, tmp_path)
             # A private broker takes its topics with it, and its test may leave it unable to answer.
-            if "private_kafka" not in request.fixturenames:
+            if "shared_kafka" in request.fixturenames:
                 made.callback(deployment.delete_topics)
             made.callback(deployment.close)
             deployment.create_topic("impressions", 3)

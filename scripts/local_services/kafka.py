@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import hashlib
 import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import ClassVar
 
@@ -64,8 +66,7 @@ class Kafka(Server):
 
     def _initialise(self) -> None:
         self._make_certificate()
-        lines = [f"{key}={value}\n" for key, value in self._properties().items()]
-        (self.folder / "server.properties").write_text("".join(lines))
+        self._write_properties({})
         run(
             *_java("kafka.tools.StorageTool"),
             "format",
@@ -73,6 +74,10 @@ class Kafka(Server):
             "--config=server.properties",
             cwd=self.folder,
         )
+
+    def _write_properties(self, changes: dict[str, int]) -> None:
+        lines = [f"{key}={value}\n" for key, value in (self._properties() | changes).items()]
+        (self.folder / "server.properties").write_text("".join(lines))
 
     def _format_options(self) -> list[str]:
         return ["--standalone", f"--cluster-id={_CLUSTER_ID}"]
@@ -140,6 +145,27 @@ class Kafka(Server):
             # Replayed events can be years old, and would otherwise expire at once.
             "log.retention.ms": -1,
         }
+
+
+class Controller(Kafka):
+    """A node 1 that is no broker, for a `SecondBroker` to join."""
+
+    listeners = ("CONTROLLER",)
+
+    @contextmanager
+    def fencing(self) -> Iterator[None]:
+        """No heartbeat comes soon enough, so brokers answer that the cluster has none."""
+        self._restart({"broker.session.timeout.ms": 50})
+        yield
+        self._restart({})
+
+    def _restart(self, changes: dict[str, int]) -> None:
+        self.kill()
+        self._write_properties(changes)
+        self.start()
+
+    def _properties(self) -> dict[str, str | int | Path]:
+        return super()._properties() | {"process.roles": "controller"}
 
 
 class SecondBroker(Kafka):

@@ -6,6 +6,7 @@ import random
 import signal
 import subprocess
 import sys
+import time
 import zipfile
 
 import pytest
@@ -129,3 +130,14 @@ def test_mistake_in_the_settings_is_one_line(tmp_path, settings, cause):
     with start_serve(without_kafka(tmp_path), **settings) as served:
         assert served.wait(30) == 1
         assert cause in served.log and served.log.count("\n") == 1
+
+
+def test_events_wait_for_a_topic_that_is_made_later(deployment):
+    deployment.delete_topic("clicks")
+    with start_serve(deployment.config) as served:
+        for number in range(10):
+            assert served.post("/click", {"impression_id": str(number), "arm": "a"})[0] == 202
+            time.sleep(0.2)
+        deployment.create_topic("clicks", 1)
+        assert served.stop() == 0
+    assert len(deployment.read("clicks")) == 10

@@ -1,4 +1,4 @@
-"""A broker that stalls, and a partition without a leader. Each test starts a cluster."""
+"""Stalled and fenced brokers, and a partition without a leader. Each test starts a cluster."""
 
 import math
 import time
@@ -9,13 +9,15 @@ from datetime import UTC, datetime
 import pytest
 from confluent_kafka.admin import NewPartitions
 
+from bandit_worker import Ranker
 from bandit_worker.admin.offsets import workers_checkpoint
 from bandit_worker.errors import Unavailable
 from bandit_worker.kafka.cluster import Cluster
 from bandit_worker.settings import load_settings
 from bandit_worker.store.database import Database
-from scripts.local_services.kafka import SecondBroker
+from scripts.local_services.kafka import Controller, SecondBroker
 from tests.support.deployment import eventually
+from tests.support.serve import start_serve
 from tests.support.services import private
 
 READY = (200, "ok\n")
@@ -95,3 +97,31 @@ def test_stalled_broker_holds_up_no_shutdown(private_kafka, database_url, deploy
     with private_kafka.frozen():
         assert worker.stop() == 0
     assert worker.log.endswith(" INFO stopped\n")
+
+
+def test_every_client_outlasts_a_cluster_whose_brokers_are_all_fenced(
+    database_url, deploy, site_of
+):
+    with ExitStack() as running:
+        controller = running.enter_context(private(Controller))
+        broker = running.enter_context(private(SecondBroker, controller=controller.controller))
+        deployment = deploy(broker.bootstrap, database_url)
+        site, worker = site_of(deployment), deployment.start()
+        site.send()
+        assert site.is_counted()
+        ranker = running.enter_context(Ranker.follow(load_settings(worker.config)))
+        served = running.enter_context(start_serve(deployment.config))
+
+        def log_an_impression():
+            assert served.rank(experiment="served", candidates=["a"], log=True)["logged"]
+
+        with controller.fencing():
+            eventually(lambda: not deployment.admin.list_topics(timeout=30).brokers)
+            for _ in range(10):
+                log_an_impression()
+                time.sleep(0.5)
+
+        log_an_impression()
+        eventually(lambda: deployment.totals().get(("served", "a")), (11, 0), 120)
+        eventually(lambda: ranker.version("served"), seconds=120)
+        eventually(lambda: worker.get("/readyz"), READY)

@@ -1,6 +1,8 @@
 """Events on their way to Kafka. They wait here for as long as it is away."""
 
 import logging
+import time
+from contextlib import suppress
 from functools import partial
 from itertools import product
 from typing import Any
@@ -17,22 +19,26 @@ from bandit_worker.events.records import Records, Role
 from bandit_worker.kafka.clients import connect
 from bandit_worker.settings import Settings
 from bandit_worker.settings.kafka import KafkaSettings
+from bandit_worker.stranding import NO_BROKERS, Lookout
 
 log = logging.getLogger(__name__)
 
 _DEFAULTS = {
     "queue.buffering.max.kbytes": 65_536,
     "message.timeout.ms": 0,
-    "topic.metadata.propagation.max.ms": 3_600_000,  # how long it waits for a topic to be made
+    # How long it waits for a topic to be made. Past 35 minutes this overflows, and it never waits.
+    "topic.metadata.propagation.max.ms": 1_800_000,
     "compression.type": "lz4",
 }
 _FIXED = {"enable.idempotence": True, "queue.buffering.max.messages": 0}
+_PURGED = (KafkaError._PURGE_QUEUE, KafkaError._PURGE_INFLIGHT)
+_FLUSH_STEP_S = 0.5
 
 
 class EventQueue:
     def __init__(self, settings: Settings) -> None:
-        self._topics = settings.kafka.inputs
-        self._producer = connect(Producer, settings.kafka, _DEFAULTS, _FIXED)
+        self._kafka, self._topics = settings.kafka, settings.kafka.inputs
+        self._connect()
         # Marked events are read by our own names, whatever the team's settings choose and map.
         apart = KafkaSettings(conversions="conversions")
         self._decoder = Decoder(Settings(join=settings.join, limits=settings.limits, kafka=apart))
@@ -49,7 +55,7 @@ class EventQueue:
         for refusal in decoded.refusals.values():
             raise BanditError(f"the {KINDS[role]} would not count: {refusal.detail}")
         try:
-            self._producer.produce(self._topics[role], value, on_delivery=partial(self._note, role))
+            self._produce(role, value)
         except (BufferError, KafkaException) as error:
             self._counters[role, "refused"].inc()
             cause = "the queue is full" if isinstance(error, BufferError) else error.args[0].str()
@@ -58,13 +64,39 @@ class EventQueue:
 
     def poll(self) -> None:
         self._producer.poll(0)
+        if self._lookout.is_stranded:
+            stranded = self._producer
+            with suppress(Unavailable):  # no token just now; the next poll tries again
+                self._connect()
+                log.warning("%s; queueing %d events anew", NO_BROKERS, len(stranded))
+                stranded.purge()
+                stranded.flush(0)
 
     def flush(self, seconds: float) -> None:
-        if left := self._producer.flush(seconds):
+        deadline = time.monotonic() + seconds
+        while (left := self._producer.flush(_FLUSH_STEP_S)) and time.monotonic() < deadline:
+            self.poll()
+        if left:
             log.error("%d events are lost: Kafka did not take them within %g s", left, seconds)
             self._producer.purge()
 
-    def _note(self, role: Role, error: KafkaError | None, _message: Message) -> None:
+    def _connect(self) -> None:
+        lookout = Lookout()
+        self._producer = connect(Producer, self._kafka, _DEFAULTS | lookout.properties(), _FIXED)
+        self._lookout = lookout
+
+    def _produce(self, role: Role, value: bytes | None, timestamp_ms: int = 0) -> None:
+        noting = partial(self._note, role)
+        self._producer.produce(
+            self._topics[role], value, on_delivery=noting, timestamp=timestamp_ms
+        )
+
+    def _note(self, role: Role, error: KafkaError | None, message: Message) -> None:
+        if error and error.code() in _PURGED:
+            # By a stranded producer. An event without a `ts` has the time of its record.
+            with suppress(KafkaException):
+                self._produce(role, message.value(), message.timestamp()[1])
+                return
         self._counters[role, "lost" if error else "written"].inc()
         if error and error.str() != self._last_failure:
             self._last_failure = error.str()

@@ -24,6 +24,7 @@ from bandit_worker.kafka.clients import connect
 from bandit_worker.kafka.topics import Topic, TopicReplaced
 from bandit_worker.kafka.trouble import Trouble
 from bandit_worker.settings.kafka import KafkaSettings
+from bandit_worker.stranding import NO_BROKERS, Lookout
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +55,9 @@ class Cluster:
 
     @cached_property
     def admin(self) -> AdminClient:
-        return connect(AdminClient, self._kafka, {"error_cb": self._trouble.note}, {})
+        self._lookout = Lookout()
+        callbacks = {"error_cb": self._trouble.note, **self._lookout.properties()}
+        return connect(AdminClient, self._kafka, callbacks, {})
 
     def inputs(self) -> dict[Role, Topic]:
         names = self._kafka.inputs
@@ -172,6 +175,9 @@ class Cluster:
             yield
         except KafkaException as error:
             self.admin.poll(0)
+            if self._lookout.is_stranded:
+                del self.admin
+                raise Unavailable(f"{NO_BROKERS}, so cannot {task}") from None
             failure = error.args[0]
             if failure.code() > 0:  # the broker's own word; the client's codes are negative
                 self._trouble.answered()

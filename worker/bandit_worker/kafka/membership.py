@@ -8,8 +8,10 @@ from contextlib import suppress
 
 from confluent_kafka import Consumer, KafkaException, TopicPartition
 
+from bandit_worker.errors import Unavailable
 from bandit_worker.kafka.clients import connect
 from bandit_worker.settings.kafka import KafkaSettings
+from bandit_worker.stranding import NO_BROKERS, Lookout
 
 log = logging.getLogger(__name__)
 
@@ -30,21 +32,7 @@ class Membership:
         self._thread = threading.Thread(target=self._run, name="membership", daemon=True)
 
     def join(self) -> None:
-        kafka = self._kafka
-        classic = kafka.client.get("group.protocol", "classic") == "classic"
-        timeouts = {"session.timeout.ms": 6000, "heartbeat.interval.ms": 1000} if classic else {}
-        self._consumer = connect(
-            Consumer,
-            kafka,
-            defaults={**timeouts, "topic.metadata.refresh.interval.ms": 5000},
-            fixed={
-                "group.id": kafka.group,
-                "enable.auto.commit": False,
-                "auto.offset.reset": "latest",
-                "queued.min.messages": 1,
-            },
-        )
-        self._consumer.subscribe([kafka.impressions])
+        self._subscribe()
         self._thread.start()
 
     def report(self, topic_offsets: Mapping[str, Mapping[int, int]]) -> None:
@@ -61,10 +49,41 @@ class Membership:
         if self._thread.is_alive():
             self._thread.join(_LEAVING_S)
 
+    def _subscribe(self) -> None:
+        kafka, lookout = self._kafka, Lookout()
+        classic = kafka.client.get("group.protocol", "classic") == "classic"
+        timeouts = {"session.timeout.ms": 6000, "heartbeat.interval.ms": 1000} if classic else {}
+        self._consumer = connect(
+            Consumer,
+            kafka,
+            defaults={
+                **timeouts,
+                "topic.metadata.refresh.interval.ms": 5000,
+                **lookout.properties(),
+            },
+            fixed={
+                "group.id": kafka.group,
+                "enable.auto.commit": False,
+                "auto.offset.reset": "latest",
+                "queued.min.messages": 1,
+            },
+        )
+        self._lookout = lookout
+        self._consumer.subscribe([kafka.impressions])
+
+    def _replace_if_stranded(self) -> None:
+        if self._lookout.is_stranded:
+            stranded = self._consumer
+            with suppress(Unavailable):  # no token just now; the next round tries again
+                self._subscribe()
+                log.warning("%s; joining the group anew", NO_BROKERS)
+                stranded.close()
+
     def _run(self) -> None:
         held_at = reported_at = time.monotonic()
         while not self._leaving.is_set():
             try:
+                self._replace_if_stranded()
                 if (message := self._consumer.poll(_POLL_S)) and (error := message.error()):
                     log.warning("consumer group %s: %s", self._kafka.group, error.str())
                 assignment = self._consumer.assignment()

@@ -14,6 +14,7 @@ from bandit_worker.clock import now_us
 from bandit_worker.events.records import Records
 from bandit_worker.kafka.clients import connect, needing_kafka
 from bandit_worker.settings.kafka import KafkaSettings
+from bandit_worker.stranding import Lookout
 
 _BATCH = 10_000
 
@@ -26,9 +27,11 @@ class Batch(Records):
 class Reader:
     """It joins no group, so no rebalance can move it."""
 
-    def __init__(self, kafka: KafkaSettings, topic: str) -> None:
+    def __init__(self, kafka: KafkaSettings, topic: str, *, may_idle: bool = False) -> None:
+        """One that may idle has no lookout, whose statistics would pile up between reads."""
         self._topic = topic
         self._reading: set[int] = set()
+        self._lookout = Lookout()
         self._consumer = connect(
             Consumer,
             kafka,
@@ -38,6 +41,7 @@ class Reader:
                 # Compressed bytes. More swells to hundreds of megabytes, and a pause discards it.
                 "max.partition.fetch.bytes": 262_144,
                 "queued.min.messages": 50_000,
+                **({} if may_idle else self._lookout.properties()),
             },
             fixed={
                 "group.id": kafka.group,
@@ -62,6 +66,7 @@ class Reader:
         self._reading = set(offsets)
 
     def read(self, wait_s: float) -> Batch:
+        self._lookout.require_a_broker()
         ends = {}
         with needing_kafka(f"read {self._topic}"):
             messages = self._consumer.consume(_BATCH, wait_s)

@@ -35,7 +35,7 @@ class Scan:
         self.more_follows = False
         self.withheld = 0  # records before the ends that wait behind an open transaction
         self.finished_us = LONG_AGO_US  # the time that a partition at its end has reached
-        self._reader = Reader(kafka, topic.name)
+        self._reader = Reader(kafka, topic.name, may_idle=True)
         self._empty_reads = 0
 
     def unfinished(self) -> set[int]:

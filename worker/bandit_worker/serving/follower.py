@@ -27,6 +27,7 @@ from bandit_worker.msk import msk_login
 from bandit_worker.serving.threads import Background, wait_until
 from bandit_worker.settings import Settings
 from bandit_worker.settings.kafka import KafkaSettings, refused_by_client
+from bandit_worker.stranding import Lookout
 
 log = logging.getLogger(__name__)
 
@@ -55,8 +56,9 @@ class Follower:
         self._kafka = KafkaSettings(bootstrap=source) if isinstance(source, str) else source.kafka
         self._apply = apply
         # MSK's clients wait for a token, which must neither hold up nor stop the service.
-        admin = None if self._kafka.msk_iam_region else _make(AdminClient, _properties(self._kafka))
-        self._reader = _FollowerThread(self._kafka, apply, admin)
+        self._reader = _FollowerThread(
+            self._kafka, apply, connect_now=not self._kafka.msk_iam_region
+        )
         atexit.register(self.close)
 
     def wait_for_start(self, timeout: float) -> None:
@@ -83,16 +85,21 @@ class Follower:
         parents.ended = True
         if not parents.closing:
             # No client yet: a child of gevent's `subprocess` closes all files, and would abort.
-            self._reader = _FollowerThread(self._kafka, self._apply, None, parents.caught_up)
+            self._reader = _FollowerThread(self._kafka, self._apply, caught_up=parents.caught_up)
 
 
 class _FollowerThread:
     """One process's thread and clients."""
 
     def __init__(
-        self, kafka: KafkaSettings, apply: Apply, admin: AdminClient | None, caught_up: bool = False
+        self,
+        kafka: KafkaSettings,
+        apply: Apply,
+        *,
+        connect_now: bool = False,
+        caught_up: bool = False,
     ) -> None:
-        self._kafka, self._apply, self._admin = kafka, apply, admin
+        self._kafka, self._apply, self._lookout = kafka, apply, Lookout()
         self._consumer: Consumer | None = None
         self._login = msk_login(kafka.msk_iam_region) if kafka.msk_iam_region else None
         self._trouble: str | None = None
@@ -100,11 +107,14 @@ class _FollowerThread:
         self.caught_up = caught_up
         self.found_no_topic = self.closing = self.ended = False
         self._thread = Background()
+        self._admin = self._connect(AdminClient, {}) if connect_now else None
         self._thread.start(self._run)
 
     def _run(self) -> None:
         while not self.closing:
             try:
+                if self._lookout.is_stranded:
+                    self._admin, self._lookout = None, Lookout()
                 if self._admin is None:
                     self._admin = self._connect(AdminClient, {})
                 self._admin.poll(0)  # passes on what librdkafka has logged
@@ -121,7 +131,7 @@ class _FollowerThread:
         self.ended = True
 
     def _connect(self, kind: Callable[[dict[str, Any]], Client], fixed: dict[str, Any]) -> Client:
-        properties = _properties(self._kafka) | fixed
+        properties = self._lookout.properties() | _properties(self._kafka) | fixed
         if self._login is None:
             return _make(kind, properties)
         properties = self._login.properties(may_sign=False) | properties
@@ -185,6 +195,7 @@ class _FollowerThread:
     def _batches(self, consumer: Consumer, watch: _Watch) -> Iterator[list[Message]]:
         """Messages and end-of-partition marks. librdkafka outlasts an absent broker by itself."""
         while not (self.closing or watch.sees_a_change()):
+            self._lookout.require_a_broker()
             self._renew_token()
             if batch := list(filter(_concerns_the_topic, consumer.consume(_BATCH, 0))):
                 for error in (message.error() for message in batch):
