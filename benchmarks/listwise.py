@@ -3,9 +3,11 @@
 For each seed: log uniformly random lists in a hidden environment; give that log to the bandits,
 and to `train`'s methods; then serve every policy to new viewers of the hidden environment through
 `Ranker`. Nothing learns while it is scored. `trained` is the policy that a default `train` saves;
-if it saves none, the logged policy stays.
+if it saves none, the logged policy stays. With `--bandit-log`, that is the default bandit, which
+learns while it is logged.
 
-    python benchmarks/listwise.py [--first-seed N] [--json] [--large | --sardine [TASK]] [--brief]
+    python benchmarks/listwise.py [--first-seed N] [--json] [--large | --sardine [TASK]]
+                                  [--bandit-log] [--brief]
 """
 
 from __future__ import annotations
@@ -27,7 +29,7 @@ import polars as pl
 from listwise_worlds import ManyTopics, Sardine, Topics, World
 
 from bandit_worker import Learner, Ranker
-from bandit_worker.arrays import Floats, Labels
+from bandit_worker.arrays import Floats, Labels, Mask
 from bandit_worker.cli.output import print_json, print_table
 from bandit_worker.events.advice import no_advice
 from bandit_worker.events.evidence import Evidence, Trials
@@ -41,16 +43,17 @@ from bandit_worker.settings import ExperimentSettings, Settings
 
 SEEDS = 5
 VISITS_SCORED = 400
+VISITS_A_RANKING = 20  # while the bandit is logged
 EXPERIMENT = "default"
 
 # With fatigue, on seeds 1000 to 1002, an alpha of 0.01 or 2 moved its clicks by about 1%.
 LINUCB = ExperimentSettings(policy="linucb", max_features=128)
 
 Serve = Callable[[list[str], list[str]], list[str]]  # from the arms clicked and shown, to a list
+Trial = tuple[int, int, str, bool]  # its viewer, list number, arm and click
 
 
-def visits(world: World, serve: Serve, viewers: range) -> Iterator[tuple[int, int, str, bool]]:
-    """Each trial's viewer, list number, arm and click."""
+def visits(world: World, serve: Serve, viewers: range) -> Iterator[Trial]:
     for viewer in viewers:
         world.arrive(viewer)
         history, shown, left = [], [], False
@@ -86,13 +89,23 @@ def ranked(
     return serve
 
 
-def logged(world: World, seed: int, viewers: range) -> Episodes:
-    """Through a file, as a team's log would come."""
-    trials = list(visits(world, at_random(world, seed), viewers))
-    log = pl.DataFrame(trials, ["session", "ts", "arm", "click"], orient="row")
+def served_by_bandit(world: World, seed: int, viewers: range) -> Iterator[Trial]:
+    learner, ranker = Learner(Settings(), seed), Ranker(seed)
+    for first in range(0, len(viewers), VISITS_A_RANKING):
+        serve = ranked(world, ranker, learner.publish())
+        trials = list(visits(world, serve, viewers[first : first + VISITS_A_RANKING]))
+        _, _, arms, clicks = zip(*trials, strict=True)
+        learner.absorb(evidence_of(Labels.of(arms), np.array(clicks), world.slots))
+        yield from trials
+
+
+def logged(trials: Iterator[Trial]) -> Episodes:
+    """Through a file, as a team's log would come. Each visit begins a second after the last."""
+    log = pl.DataFrame(list(trials), ["session", "list", "arm", "click"], orient="row")
+    seconds = pl.col("session") - pl.col("session").min() + pl.col("list")
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "log.parquet")
-        log.with_columns(pl.from_epoch("ts")).write_parquet(path)
+        log.with_columns(ts=pl.from_epoch(seconds)).drop("list").write_parquet(path)
         return Episodes.of(read_log(path))
 
 
@@ -106,33 +119,41 @@ def contexts_of(states: State, embeddings: Floats) -> Iterator[dict[str, float]]
     return (dict(compress(zip(names, row, strict=True), row)) for row in rows)
 
 
-def bandit_messages(
-    episodes: Episodes, experiment: ExperimentSettings, seed: int, embeddings: Floats | None = None
-) -> list[bytes]:
-    """What the worker publishes after the whole log."""
-    lists, trials = len(episodes.visit_of), len(episodes.codes)
-    contexts = [""] * lists
-    if experiment.is_linear:
-        contexts = [
-            msgspec.json.encode(context).decode()
-            for part in np.array_split(np.arange(lists), 100)
-            for context in contexts_of(episodes.steps(part).state, embeddings)
-        ]
+def evidence_of(arms: Labels, clicks: Mask, slots: int, contexts: Labels | None = None) -> Evidence:
+    """From the trials of whole lists, and each list's context."""
+    trials = len(clicks)
+    nothing = Labels.of([""] * trials)
     shown = Trials(
         experiment=Labels.of([EXPERIMENT] * trials),
-        arm=Labels(episodes.arms, episodes.codes - 1),
-        segment=Labels.of([""] * trials),
-        context=Labels.of(contexts)[np.arange(trials) // episodes.slots],
-        position=(np.arange(trials) % episodes.slots).astype(np.int16),
+        arm=arms,
+        segment=nothing,
+        context=nothing if contexts is None else contexts[np.arange(trials) // slots],
+        position=(np.arange(trials) % slots).astype(np.int16),
         ts_us=np.zeros(trials, np.int64),
         cohort=np.zeros(trials, np.uint8),
         viewer=np.zeros(trials, np.uint32),
         rank=no_advice(trials),
         relevance=no_advice(trials),
     )
-    clicked = shown[episodes.clicked]
+    return Evidence(shown, shown[clicks], np.zeros(clicks.sum(), np.int64), 0, settled=True)
+
+
+def bandit_messages(
+    episodes: Episodes, experiment: ExperimentSettings, seed: int, embeddings: Floats | None = None
+) -> list[bytes]:
+    """What the worker publishes after the whole log."""
+    contexts = None
+    if experiment.is_linear:
+        contexts = Labels.of(
+            [
+                msgspec.json.encode(context).decode()
+                for part in np.array_split(np.arange(len(episodes.visit_of)), 100)
+                for context in contexts_of(episodes.steps(part).state, embeddings)
+            ]
+        )
+    arms = Labels(episodes.arms, episodes.codes - 1)
     learner = Learner(Settings(defaults=experiment), seed)
-    learner.absorb(Evidence(shown, clicked, np.zeros(len(clicked), np.int64), 0, settled=True))
+    learner.absorb(evidence_of(arms, episodes.clicked, episodes.slots, contexts))
     return learner.publish()
 
 
@@ -150,10 +171,14 @@ def clicks_a_visit(world: World, serve: Serve, viewers: range) -> float:
     return sum(click for *_, click in visits(world, serve, viewers)) / len(viewers)
 
 
-def contest(world: World, seed: int, brief: bool) -> dict[str, float]:
+def contest(world: World, seed: int, logger: str, brief: bool) -> dict[str, float]:
     """Every policy meets the same viewers with the same luck, and none of them is in the log."""
     viewers = range(seed * 10**6, (seed + 1) * 10**6)
-    episodes = logged(world, seed, viewers[: world.visits_logged])
+    in_the_log = viewers[: world.visits_logged]
+    if logger == "thompson":
+        episodes = logged(served_by_bandit(world, seed, in_the_log))
+    else:
+        episodes = logged(visits(world, at_random(world, seed), in_the_log))
     tried = try_methods(episodes, seed=seed)
     print(tried.doubt or f"saved {tried.chosen}: {tried.gains[tried.chosen]}", file=sys.stderr)
     thompson = bandit_messages(episodes, ExperimentSettings(), seed)
@@ -161,21 +186,21 @@ def contest(world: World, seed: int, brief: bool) -> dict[str, float]:
     if not brief:
         entrants["linucb"] = linucb(world, episodes, seed, tried.policy)
     for name in [tried.chosen] if brief else tried.gains:
-        ranker = Ranker(seed, list_policy=tried.contest.entrants[name].policy)
+        ranker = Ranker(seed, list_policy=tried.lineup.entrants[name].policy)
         entrants[name] = ranked(world, ranker, thompson)
     new_viewers = viewers[-VISITS_SCORED:]
     clicks = {name: clicks_a_visit(world, serve, new_viewers) for name, serve in entrants.items()}
-    clicks["trained"] = clicks["random" if tried.doubt else tried.chosen]
+    clicks["trained"] = clicks[logger if tried.doubt else tried.chosen]
     if brief:
         clicks["forced"] = clicks.pop(tried.chosen)
     return clicks
 
 
-def print_comparison(results: dict[str, dict[str, list[float]]]) -> None:
+def print_comparison(results: dict[str, dict[str, list[float]]], logger: str) -> None:
     rows = []
     for world, clicks in results.items():
         for policy, by_seed in clicks.items():
-            gains = np.subtract(by_seed, clicks["random"]) / mean(clicks["random"])
+            gains = np.subtract(by_seed, clicks[logger]) / mean(clicks[logger])
             gain = f"{mean(gains):+.1%} ± {stdev(gains) / SEEDS**0.5:.1%}"
             rows.append([world, policy, f"{mean(by_seed):.2f}", gain])
     print_table(["environment", "policy", "clicks per visit", "over the log ± s.e."], rows, 2)
@@ -189,11 +214,13 @@ def main() -> None:
         "--sardine", nargs="?", const="SlateRerank-Bored-v0", metavar="TASK", help="of sardine-rec"
     )
     parser.add_argument("--large", action="store_true", help="fatigue, with 1,000 arms")
+    parser.add_argument("--bandit-log", action="store_true", help="and not random lists")
     parser.add_argument("--brief", action="store_true", help="score only the policy that leads")
     options = parser.parse_args()
     if not 0 <= options.first_seed <= 2**32 - SEEDS:
         parser.error(f"--first-seed must be from 0 to {2**32 - SEEDS}")
 
+    logger = "thompson" if options.bandit_log else "random"
     results: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for seed in range(options.first_seed, options.first_seed + SEEDS):
         worlds = {"fatigue": Topics(seed, fatigue=True), "no_fatigue": Topics(seed, fatigue=False)}
@@ -202,7 +229,7 @@ def main() -> None:
         if options.sardine:
             worlds = {"sardine": Sardine(options.sardine)}
         for name, world in worlds.items():
-            clicks = contest(world, seed, options.brief)
+            clicks = contest(world, seed, logger, options.brief)
             print(
                 f"{time.process_time():.0f} CPU-s, seed {seed}, {name}: {clicks}", file=sys.stderr
             )
@@ -212,7 +239,7 @@ def main() -> None:
     if options.json:
         print_json({w: {p: round(mean(c), 4) for p, c in by.items()} for w, by in results.items()})
     else:
-        print_comparison(results)
+        print_comparison(results, logger)
 
 
 if __name__ == "__main__":

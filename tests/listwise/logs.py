@@ -68,3 +68,23 @@ class TiringViewers:
             present &= self.rng.random(len(visit)) > expit(-3 + 1.5 * fatigue.max(axis=1) ** 2)
             self.state = self.state.after(arms + 1, clicks)
         return pl.concat(parts)
+
+
+def bored_by_repeats(visits=3000, lists=12, arms=900):
+    """Random lists of two, from many arms. A viewer ignores an arm from its third showing on."""
+    rng = np.random.default_rng(0)
+    appeal, taste = rng.normal(-1.5, 0.2, arms), 2 * rng.normal(size=(visits, 3))
+    shown = rng.integers(arms // 2, size=(visits, lists, 2)) * 2 + [0, 1]
+    visit, step, position = np.indices(shown.shape).reshape(3, -1)
+    arm = shown.ravel()
+    log = pl.DataFrame(
+        {
+            "experiment": "home",
+            "session": visit.astype(str),
+            "ts": 1_700_000_000 + step,
+            "position": position,
+            "arm": arm.astype(str),
+            "click": rng.random(len(arm)) < expit(appeal[arm] + taste[visit, arm % 3]),
+        }
+    )
+    return log.with_columns(pl.col("click") & (pl.int_range(pl.len()).over("session", "arm") < 2))

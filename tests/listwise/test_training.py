@@ -20,44 +20,44 @@ def first_list(policy):
 
 
 @pytest.fixture(scope="module")
-def contest(fit):
+def lineup(fit):
     return Lineup.of(fit.episodes)
 
 
-def test_before_training_the_policy_is_the_best_that_needs_no_simulator(fit, contest):
-    best, request = contest.entrants["regression"].policy, (["good"], ["good", "dull"], ARMS, 2)
+def test_before_training_the_policy_is_the_best_that_needs_no_simulator(fit, lineup):
+    best, request = lineup.entrants["regression"].policy, (["good"], ["good", "dull"], ARMS, 2)
     untrained = train_policy(fit, rounds=0).policy
     assert untrained.slot_scores(*request) == pytest.approx(best.slot_scores(*request))
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_each_method_gives_up_clicks_now_to_keep_the_viewer(fit, contest, method):
-    start = contest.entrants["next-click"].policy
+def test_each_method_gives_up_clicks_now_to_keep_the_viewer(fit, lineup, method):
+    start = lineup.entrants["next-click"].policy
     policy, curve = train_policy(fit, method, rounds=4, start=start)
     assert (first_list(start), first_list(policy)) == (["bait", "bait too"], ["good", "good too"])
     assert curve[-1] > 2 * curve[0]
 
 
-def test_held_out_visits_tell_what_a_simulated_method_adds_to_its_start(fit, contest):
-    poor = contest.entrants["next-click"]
+def test_held_out_visits_tell_what_a_simulated_method_adds_to_its_start(fit, lineup):
+    poor = lineup.entrants["next-click"]
     planners = {n: train_policy(fit, rounds=n, start=poor.policy).policy for n in (0, 4)}
     judges = np.arange(fit.episodes.visits) % 3 > 0  # a tenth of this small log could tell nothing
-    judged = replace(contest, entrants={"next-click": poor}).joined_by(planners, judges).entrants
+    judged = replace(lineup, entrants={"next-click": poor}).joined_by(planners, judges).entrants
     assert judged[0].gain == pytest.approx(poor.gain)
     assert judged[4].gain.mean > 1 > 0 > poor.gain.mean
 
 
 @pytest.mark.parametrize(("standard_errors", "leader"), [(3.5, "regression"), (6, "lird")])
 def test_a_simulated_method_must_beat_its_start_by_far(
-    fit, contest, monkeypatch, standard_errors, leader
+    fit, lineup, monkeypatch, standard_errors, leader
 ):
     judged = {
-        "start": HeldOutGain(0, np.zeros(1)),
-        "lird": HeldOutGain(standard_errors, np.ones(1)),
+        "start": HeldOutGain(0, np.zeros(1), 0, 0),
+        "lird": HeldOutGain(standard_errors, np.ones(1), 0, 0),
     }
     monkeypatch.setattr(selection, "estimates", lambda *_: judged)
-    planners = {"lird": contest.entrants["regression"].policy}
-    assert contest.joined_by(planners, fit.held_out).leader() == leader
+    planners = {"lird": lineup.entrants["regression"].policy}
+    assert lineup.joined_by(planners, fit.held_out).leader() == leader
 
 
 def test_an_unknown_method_is_refused_with_the_choices(fit):
@@ -74,12 +74,12 @@ def train(cli):
     return run
 
 
-def test_by_default_the_command_tries_all_and_saves_the_one_that_gains(train, contest, tmp_path):
+def test_by_default_the_command_tries_all_and_saves_the_one_that_gains(train, lineup, tmp_path):
     log = bait_log().rename({"session": "visit"})
     status, out, _ = train(log, "--column=session=visit", "--rounds=1", "--plot=c.svg", "--json")
     result = json.loads(out)
     assert (status, result["visits"], result["slots"], len(result["gains"])) == (0, 1500, 2, 7)
-    assert result["gains"]["regression"]["at_least"] == contest.entrants["regression"].gain.least
+    assert result["gains"]["regression"]["at_least"] == lineup.entrants["regression"].gain.least
     policy = ListPolicy.load(result["output"])
     assert (first_list(policy), policy.stamp.id) == (["good", "good too"], result["model"])
     assert "<svg" in (tmp_path / "c.svg").read_text()

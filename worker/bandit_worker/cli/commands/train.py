@@ -109,7 +109,7 @@ def train(
 
 
 def _json(tried: Tried) -> dict[str, Any]:
-    episodes = tried.contest.episodes
+    episodes = tried.lineup.episodes
     return {
         "method": tried.chosen,
         "model": tried.policy.stamp.id,
@@ -117,7 +117,7 @@ def _json(tried: Tried) -> dict[str, Any]:
         "visits": episodes.visits,
         "arms": len(episodes.arms),
         "slots": episodes.slots,
-        "knows_topics": tried.contest.knows_topics,
+        "knows_topics": tried.lineup.knows_topics,
         "shortlist": tried.policy.shortlist,
         "logged_clicks_a_visit": episodes.clicks_a_visit,
         "gains": {name: {"mean": g.mean, "at_least": g.least} for name, g in tried.gains.items()},
@@ -128,12 +128,12 @@ def _json(tried: Tried) -> dict[str, Any]:
 
 
 def _print_report(tried: Tried) -> None:
-    episodes = tried.contest.episodes
+    episodes = tried.lineup.episodes
     print(
         f"{episodes.visits:,} visits with {episodes.clicks_a_visit:.2f} clicks each,"
         f" {len(episodes.arms):,} arms, lists of {episodes.slots}."
     )
-    if not tried.contest.knows_topics:
+    if not tried.lineup.knows_topics:
         print("Clicks show no clear topics, so the best arms may all be alike.")
     if tried.curves:
         print(f"Simulated methods start from {tried.start}. Viewer model: {tried.check}.")

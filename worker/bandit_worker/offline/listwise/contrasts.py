@@ -32,13 +32,13 @@ class Contrasts:
 
     @classmethod
     def among(cls, episodes: Episodes, visits: Mask, rng: np.random.Generator) -> Self:
-        impressions = np.flatnonzero(visits[episodes.visit_of])
-        if len(impressions) > (most := MOST_TRIALS // episodes.slots):
-            impressions = np.sort(rng.choice(impressions, most, replace=False))
-        # Visits are in order of time, so a rival also had the same arms to choose from.
-        impressions = impressions[np.argsort(episodes.depth[impressions], kind="stable")]
-        steps = episodes.steps(impressions)
-        return cls(episodes, impressions, steps, [np.roll(steps.arms, n, 0) for n in _NEIGHBOURS])
+        order = episodes.by_depth
+        places = np.flatnonzero(visits[episodes.visit_of[order]])
+        if len(places) > (most := MOST_TRIALS // episodes.slots):
+            places = np.sort(rng.choice(places, most, replace=False))
+        # From any visit, to be as near in time as can be: a bandit's lists change as it learns.
+        rivals = [episodes.lists(order.take(places + n, mode="wrap")) for n in _NEIGHBOURS]
+        return cls(episodes, order[places], episodes.steps(order[places]), rivals)
 
     @property
     def depth(self) -> Ints:

@@ -84,6 +84,11 @@ class Episodes:
         return np.arange(len(self.visit_of)) - self.visit_bounds[self.visit_of]
 
     @cached_property
+    def by_depth(self) -> Ints:
+        """Every impression: the visits' first lists in order of time, then their second."""
+        return np.argsort(self.depth, kind="stable")
+
+    @cached_property
     def list_clicks(self) -> Ints:
         return np.diff(self._clicks_before[self.list_bounds])
 
@@ -120,17 +125,25 @@ class Episodes:
         visit = self.visit_of[impressions]
         visit_start = self.list_bounds[self.visit_bounds[visit]]
         start, end = self.list_bounds[impressions], self.list_bounds[impressions + 1]
-        trials = start[..., None] + np.arange(self.slots)
-        filled = trials < end[..., None]
+        trials, filled = self._slots_of(impressions)
         lists_seen = self.depth[impressions] + 1
         return Steps(
             state=self._state(visit_start, start),
-            arms=np.where(filled, self.codes.take(trials, mode="clip"), NO_ARM),
+            arms=self.lists(impressions),
             clicks=filled & self.clicked.take(trials, mode="clip"),
             next_state=self._state(visit_start, end),
             left=lists_seen == self.lengths[visit],
             could_stay=lists_seen < self.lengths.max(),
         )
+
+    def lists(self, impressions: Ints) -> Ints:
+        trials, filled = self._slots_of(impressions)
+        return np.where(filled, self.codes.take(trials, mode="clip"), NO_ARM)
+
+    def _slots_of(self, impressions: Ints) -> tuple[Ints, Mask]:
+        """Each slot's trial, and whether the list is that long."""
+        trials = self.list_bounds[impressions][..., None] + np.arange(self.slots)
+        return trials, trials < self.list_bounds[impressions + 1][..., None]
 
     def _state(self, start: Ints, end: Ints) -> State:
         """The state after the trials from `start` to `end`."""

@@ -19,9 +19,10 @@ from bandit_worker.offline.listwise.contrasts import RIVAL_NOISE, Contrasts
 from bandit_worker.offline.listwise.guide import Guide
 from bandit_worker.offline.listwise.policy import ListPolicy
 from bandit_worker.offline.listwise.scorecard import Scorecard
-from bandit_worker.offline.listwise.state import IN_LAST_LIST, NO_ARM, State
+from bandit_worker.offline.listwise.state import ARM_SHOWN, IN_LAST_LIST, NO_ARM, State
 
 _STANDARD_ERRORS = 2.33  # 99% sure on one side, since the best of several is taken
+_NEAR_THE_LOG = 4.0
 
 
 class Gain(NamedTuple):
@@ -38,13 +39,25 @@ class Gain(NamedTuple):
 class HeldOutGain(NamedTuple):
     mean: float
     errors: Floats  # independent parts of its error, so that two estimates can be subtracted
+    in_the_guide: float  # the gain as the guide itself counts it
+    distance: float  # of the policy's usual list from logged ones, in their standard deviations
 
     def less(self, other: HeldOutGain) -> HeldOutGain:
-        return HeldOutGain(self.mean - other.mean, self.errors - other.errors)
+        return HeldOutGain(
+            self.mean - other.mean,
+            self.errors - other.errors,
+            self.in_the_guide - other.in_the_guide,
+            max(self.distance, other.distance),
+        )
 
     @property
     def gain(self) -> Gain:
-        return Gain(self.mean, _STANDARD_ERRORS * float(np.linalg.norm(self.errors)))
+        """Far from the log the regression extrapolates, so the guide's count must bear it out.
+
+        It would credit every list for resting the viewer, under a policy that never tires them.
+        """
+        mean = self.mean if self.distance < _NEAR_THE_LOG else min(self.mean, self.in_the_guide)
+        return Gain(mean, _STANDARD_ERRORS * float(np.linalg.norm(self.errors)))
 
 
 def estimates(
@@ -66,22 +79,31 @@ def estimates(
     # the log never varies it, and what rests on that list is as doubtful as one list's clicks.
     spread = contrasts.T @ contrasts / RIVAL_NOISE + np.eye(contrasts.shape[1])
     unexplained = clicks - contrasts @ np.linalg.solve(spread, clicks @ contrasts) / RIVAL_NOISE
-    found = {}
+    found, logged_clicks = {}, guide.play(None, held_out).clicks
     for name, policy in policies.items():
-        balance = np.linalg.solve(spread, guide.difference(policy, describe, held_out))
+        played = guide.play(policy, held_out)
+        difference = played.difference(describe)
+        balance = np.linalg.solve(spread, difference)
         weights = contrasts @ balance
         errors = np.append(held_out.by_visit(weights * unexplained), balance * clicks.std())
-        found[name] = HeldOutGain(float(weights @ clicks), errors)
+        distance = float(np.sqrt(len(clicks) * difference @ balance)) / played.lists
+        in_the_guide = played.clicks - logged_clicks
+        found[name] = HeldOutGain(float(weights @ clicks), errors, in_the_guide, distance)
     return found
 
 
 def _features(card: Scorecard, state: State, lists: Ints) -> Floats:
-    """Each list's expected clicks, now and later; its repeats of the last; and its crowding."""
+    """Each list's expected clicks, now and later; its repeats; and its crowding.
+
+    Clicks on arms that were just shown stand apart. A policy lives on them, and a log of varied
+    lists may have too few to tell what they do.
+    """
     familiarity = card.familiarity(state, lists)
     chances = card.chances(state, lists, familiarity, card.attention)
     later = card.later(lists, chances, familiarity, card.attention).sum(axis=-1)
     crowds = card.crowds(lists)
-    in_clicks = chances.sum(axis=-1), later - card.crowding * crowds
+    on_arms_seen = (chances * (familiarity[..., ARM_SHOWN] > 0)).sum(axis=-1)
+    in_clicks = chances.sum(axis=-1), on_arms_seen, later - card.crowding * crowds
     repeats = familiarity[..., IN_LAST_LIST] @ card.attention
     return np.column_stack([*np.divide([*in_clicks, repeats], card.attention.mean()), crowds])
 

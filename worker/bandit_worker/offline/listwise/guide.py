@@ -1,8 +1,9 @@
-"""A small model of clicks and leaving, which finds the states that a policy would be in."""
+"""A small model of clicks and leaving, which finds where a policy would lead."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit, logit
@@ -17,6 +18,33 @@ from bandit_worker.offline.listwise.scorecard import Scorecard
 from bandit_worker.offline.listwise.state import NO_ARM, TOPIC_SHOWN, State
 
 _VISITS_PLAYED = 200
+
+
+class _Turn(NamedTuple):
+    """One list of each visit that is played."""
+
+    reach: Floats  # the visit's weight, times its chance of getting this far
+    state: State
+    lists: Ints
+    rivals: Ints  # a few logged lists for each
+
+
+class Played(NamedTuple):
+    turns: list[_Turn]
+    clicks: float  # per visit
+
+    @property
+    def lists(self) -> float:
+        """Per visit."""
+        return float(sum(turn.reach.sum() for turn in self.turns))
+
+    def difference(self, describe: Describe) -> Floats:
+        """How its lists differ from logged ones, summed over a visit."""
+        total = 0
+        for reach, state, lists, rivals in self.turns:
+            usual = np.mean([describe(state, rival) for rival in rivals], axis=0)
+            total += reach @ (describe(state, lists) - usual)
+        return np.asarray(total)
 
 
 @dataclass(frozen=True)
@@ -40,20 +68,22 @@ class Guide:
         odds = logit(self.leave_rates[depth].clip(1e-6, 0.99))
         return expit(odds + _leave_features(self.card, state, lists) @ self.leave_weights)  # type: ignore[no-any-return]
 
-    def difference(self, policy: ListPolicy, describe: Describe, logged: Contrasts) -> Floats:
-        """How the policy's lists differ from logged ones, summed over one of its visits."""
+    def play(self, policy: ListPolicy | None, logged: Contrasts) -> Played:
+        """Visits under the policy, or with the logged lists."""
         rng, card = np.random.default_rng(0), self.card  # the same luck for every policy
-        state, reach, total = State.fresh(_VISITS_PLAYED), np.ones(_VISITS_PLAYED), 0
+        state, reach = State.fresh(_VISITS_PLAYED), np.full(_VISITS_PLAYED, 1 / _VISITS_PLAYED)
+        turns, clicks = [], 0.0
         for depth in np.unique(logged.depth):
-            lists = policy.best_lists(state, rng.choice(self.shortlists, _VISITS_PLAYED))
+            shortlists = rng.choice(self.shortlists, _VISITS_PLAYED)
             rivals = rng.choice(logged.steps.arms[logged.depth == depth], (4, _VISITS_PLAYED))
-            lists *= rivals[0] != NO_ARM  # or it would gain by merely being longer
-            usual = np.mean([describe(state, rival) for rival in rivals], axis=0)
-            total += reach @ (describe(state, lists) - usual) / _VISITS_PLAYED
-            reach *= 1 - self.leave_chance(state, lists, depth)
+            lists = policy.best_lists(state, shortlists) if policy else rivals[0]
+            lists = lists * (rivals[0] != NO_ARM)  # or it would gain by merely being longer
+            turns.append(_Turn(reach, state, lists, rivals))
             chances = card.chances(state, lists, card.familiarity(state, lists), card.attention)
+            clicks += float(reach @ chances.sum(axis=-1))
+            reach = reach * (1 - self.leave_chance(state, lists, depth))
             state = state.after(lists, rng.random(lists.shape) < chances)
-        return np.asarray(total)
+        return Played(turns, clicks)
 
 
 def _leave_features(card: Scorecard, state: State, lists: Ints) -> Floats:

@@ -52,8 +52,10 @@ def by_click_rate(episodes: Episodes, visits: Mask) -> Scorecard:
         attention = (np.bincount(slot, clicked, episodes.slots) + 0.5) / (
             np.bincount(slot, appeal[code], episodes.slots) + 1
         )
+        # Each arm counts once: a bandit's log is mostly of its best, which the rest are not like.
+        typical = appeal[1:].mean()
         appeal = (np.bincount(code, clicked, len(appeal)) + _PRIOR_CLICKS) / (
-            np.bincount(code, attention[slot], len(appeal)) + _PRIOR_CLICKS
+            np.bincount(code, attention[slot], len(appeal)) + _PRIOR_CLICKS / typical
         )
     topics = find_topics(visit, code, clicked, attention[slot] * appeal[code], len(appeal))
     return Scorecard.by_click_rate(topics, appeal, attention)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
@@ -50,16 +51,16 @@ class Lineup:
         shortlists = episodes.shortlists(shortlist, rng)
         knows_topics = shows_topics(episodes, shortlists[0], np.random.default_rng([seed, 1]))
         fold_of, by_fold = rng.permutation(episodes.visits) % FOLDS, defaultdict(list)
+        folds = []
         for fold in range(FOLDS):
             policies, guide = _fitted(episodes, fold_of != fold, shortlists, rng)
             held_out = Contrasts.among(episodes, fold_of == fold, rng)
+            folds.append((guide.card, held_out))
             for name, estimate in estimates(policies, guide, held_out, knows_topics).items():
                 by_fold[name].append(estimate)
-        everyone = np.ones(episodes.visits, bool)
-        policies, guide = _fitted(episodes, everyone, shortlists, rng)
+        policies, _ = _fitted(episodes, np.ones(episodes.visits, bool), shortlists, rng)
         entrants = {name: Entrant(policies[name], _mean(by_fold[name]).gain) for name in policies}
-        is_confounded = follow_the_viewer(guide.card, Contrasts.among(episodes, everyone, rng))
-        return cls(episodes, shortlists, entrants, is_confounded, knows_topics)
+        return cls(episodes, shortlists, entrants, follow_the_viewer(folds), knows_topics)
 
     def joined_by(self, planners: dict[str, ListPolicy], held_out: Mask) -> Lineup:
         """Policies that were trained from the leader, in a simulator that never saw `held_out`.
@@ -94,7 +95,7 @@ class Lineup:
         return (
             f"held-out visits do not show {name} to beat the logged policy: it gains "
             f"{gain.mean:+.3g} clicks per visit, give or take {gain.margin:.3g}; keep what you "
-            "serve, or log more visits or more varied lists"
+            "serve, or log more visits, with lists that vary but sometimes repeat an arm"
         )
 
 
@@ -111,5 +112,6 @@ def _fitted(
 
 
 def _mean(by_fold: list[HeldOutGain]) -> HeldOutGain:
-    means, errors = zip(*by_fold, strict=True)
-    return HeldOutGain(float(np.mean(means)), np.concatenate(errors) / len(by_fold))
+    means, errors, in_the_guide, distances = zip(*by_fold, strict=True)
+    joined = np.concatenate(errors) / len(by_fold)
+    return HeldOutGain(fmean(means), joined, fmean(in_the_guide), fmean(distances))

@@ -23,7 +23,7 @@ ARM_FEATURES = DIMENSIONS + 2  # and how lately the arm itself was clicked, and 
 # For the arm, then its topic: how lately it was clicked and shown, each at both paces. Then
 # whether the last list had its topic.
 FAMILIARITIES = 9
-OF_TOPIC, TOPIC_SHOWN, IN_LAST_LIST = slice(4, None), 6, 8
+ARM_SHOWN, OF_TOPIC, TOPIC_SHOWN, IN_LAST_LIST = 2, slice(4, None), 6, 8
 LEVELS = 5
 
 

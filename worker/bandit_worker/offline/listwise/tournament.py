@@ -15,7 +15,7 @@ IN_A_SIMULATOR = ("reinforce", "actor-critic", "lird")
 
 @dataclass(frozen=True)
 class Tried:
-    contest: Lineup
+    lineup: Lineup
     start: str  # the method that those in a simulator start from
     methods: list[str]  # those that were tried
     check: Check | None = None  # of the viewer model, if one was fitted
@@ -23,20 +23,20 @@ class Tried:
 
     @property
     def chosen(self) -> str:
-        return self.contest.leader(self.methods)
+        return self.lineup.leader(self.methods)
 
     @property
     def policy(self) -> ListPolicy:
-        return self.contest.entrants[self.chosen].policy
+        return self.lineup.entrants[self.chosen].policy
 
     @property
     def gains(self) -> dict[str, Gain]:
-        return {name: self.contest.entrants[name].gain for name in self.methods}
+        return {name: self.lineup.entrants[name].gain for name in self.methods}
 
     @property
     def doubt(self) -> str | None:
         """Why `policy` is not to be served; None if held-out visits speak for it."""
-        return self.contest.doubt(self.chosen)
+        return self.lineup.doubt(self.chosen)
 
 
 def try_methods(
@@ -49,12 +49,12 @@ def try_methods(
     on_method: Callable[[], None] = lambda: None,
 ) -> Tried:
     """Those in a simulator are passed over if it fails its check, unless they are all there is."""
-    contest = Lineup.of(episodes, shortlist, seed)
-    start = contest.leader()
+    lineup = Lineup.of(episodes, shortlist, seed)
+    start = lineup.leader()
     simulated = [method for method in methods if method not in FROM_THE_LOG]
     on_method()
     if not simulated:
-        return Tried(contest, start, list(methods))
+        return Tried(lineup, start, list(methods))
 
     # Only now, so that neither a mistake in the log nor a rule waits for JAX.
     from bandit_worker.offline.listwise.fitting import fit_viewer
@@ -64,10 +64,10 @@ def try_methods(
     planners, curves = {}, {}
     for method in simulated if fit.check.passed or len(simulated) == len(methods) else ():
         planners[method], curves[method] = train_policy(
-            fit, method, rounds, seed, contest.entrants[start].policy
+            fit, method, rounds, seed, lineup.entrants[start].policy
         )
         on_method()
     if planners:
-        contest = contest.joined_by(planners, fit.held_out)
-    tried = [method for method in methods if method in contest.entrants]
-    return Tried(contest, start, tried, fit.check, curves)
+        lineup = lineup.joined_by(planners, fit.held_out)
+    tried = [method for method in methods if method in lineup.entrants]
+    return Tried(lineup, start, tried, fit.check, curves)

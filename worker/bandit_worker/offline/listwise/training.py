@@ -54,8 +54,8 @@ def train_policy(
             " learn only its errors; log more visits, or more varied lists"
         )
     if start is None:
-        contest = Lineup.of(fit.episodes, fit.simulator.shortlists.shape[1], seed)
-        start = contest.entrants[contest.leader()].policy
+        lineup = Lineup.of(fit.episodes, fit.simulator.shortlists.shape[1], seed)
+        start = lineup.entrants[lineup.leader()].policy
     simulator = fit.simulator._replace(start=start.card, sharpness=_SHARPNESS / start.unit)
     simulator, horizon, rng = jax.device_put(simulator), fit.horizon, np.random.default_rng(seed)
     actor = Network.random(rng, STATE_FEATURES, fit.episodes.slots * ARM_FEATURES).times(0)

@@ -1,8 +1,10 @@
 """What a log can be trusted for."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from bandit_worker.arrays import Floats, Ints
+from bandit_worker.arrays import Floats, Ints, sum_by
 from bandit_worker.offline.listwise.contrasts import Contrasts
 from bandit_worker.offline.listwise.episodes import Episodes
 from bandit_worker.offline.listwise.regression import by_click_rate
@@ -14,20 +16,20 @@ _MOST_IMBALANCE = 0.02  # in standard deviations
 _LEAST_AGREEMENT = 0.5
 
 
-def follow_the_viewer(card: Scorecard, lists: Contrasts) -> bool:
-    """Whether logged lists suit their own visits' topics, or go to keener viewers when better."""
-    suited = lists.of(
-        lambda state, arms: card.attention @ card.familiarity(state, arms)[..., OF_TOPIC]
-    )
-    appeal = lists.of(lambda _, arms: card.appeal[arms] @ card.attention)
-    earlier = lists.episodes.earlier_clicks
-    keenness = earlier[lists.impressions] - lists.usual_at_depth(earlier)
+def follow_the_viewer(folds: Sequence[tuple[Scorecard, Contrasts]]) -> bool:
+    """Whether logged lists suit their own visits' topics, or go to keener viewers when better.
+
+    No card may have seen its lists, whose arms' topics and appeal would echo their viewers.
+    """
+    leanings = np.concatenate([_leanings(card, lists) for card, lists in folds])
+    visit = np.concatenate([lists.episodes.visit_of[lists.impressions] for _, lists in folds])
 
     def leans(values: Floats, tolerated: float) -> bool:
-        luck = _STANDARD_ERRORS * np.linalg.norm(lists.by_visit(values - values.mean()))
+        luck = _STANDARD_ERRORS * np.linalg.norm(sum_by(visit, values - values.mean()))
         return bool((abs(values.sum()) - luck) / len(values) > tolerated * values.std() + 1e-9)
 
-    return leans(appeal * keenness, 0) or any(leans(each, _MOST_IMBALANCE) for each in suited.T)
+    to_keenness, *to_topics = leanings.T
+    return leans(to_keenness, 0) or any(leans(each, _MOST_IMBALANCE) for each in to_topics)
 
 
 def shows_topics(episodes: Episodes, leaders: Ints, rng: np.random.Generator) -> bool:
@@ -36,3 +38,13 @@ def shows_topics(episodes: Episodes, leaders: Ints, rng: np.random.Generator) ->
     topics = (by_click_rate(episodes, visits).topics[leaders] for visits in (half, ~half))
     one, other = (np.tril(topic[:, None] == topic, -1) for topic in topics)
     return bool(2 * (one & other).sum() > _LEAST_AGREEMENT * (one.sum() + other.sum()))
+
+
+def _leanings(card: Scorecard, lists: Contrasts) -> Floats:
+    suited = lists.of(
+        lambda state, arms: card.attention @ card.familiarity(state, arms)[..., OF_TOPIC]
+    )
+    appeal = lists.of(lambda _, arms: card.appeal[arms] @ card.attention)
+    earlier = lists.episodes.earlier_clicks
+    keenness = earlier[lists.impressions] - lists.usual_at_depth(earlier)
+    return np.column_stack([appeal * keenness, suited])
