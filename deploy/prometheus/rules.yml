@@ -150,3 +150,18 @@ groups:
         annotations:
           summary: "Kafka deleted records of {{ $labels.topic }} before they were read."
           runbook: docs/monitoring.md#banditrecordslost
+
+      - alert: BanditServeLosingEvents
+        expr: sum by (topic, outcome) (increase(bandit_serve_events_total{outcome=~"refused|lost"}[10m])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "Events that serve had for {{ $labels.topic }} were {{ $labels.outcome }}."
+          runbook: docs/monitoring.md#banditservelosingevents
+
+      - alert: BanditModelOld
+        expr: max by (kind) (bandit_serve_model_age_seconds) > 7 * 86400
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: "The {{ $labels.kind }} in use was fitted over a week ago."
+          runbook: docs/monitoring.md#banditmodelold

@@ -293,3 +293,34 @@ tests:
       - { alertname: BanditRecordsLost, eval_time: 75m, exp_alerts: [] }
       - { alertname: BanditRecordsLost, eval_time: 4h1m, exp_alerts: *lost }
       - { alertname: BanditRecordsLost, eval_time: 5h5m, exp_alerts: [] }
+
+  - name: only events that serve could not write are told of
+    interval: 1m
+    input_series:
+      - { series: 'bandit_serve_events_total{topic="clicks",outcome="written"}', values: 0+50x40 }
+      - { series: 'bandit_serve_events_total{topic="clicks",outcome="lost"}', values: 0x19 3x20 }
+    alert_rule_test:
+      - { alertname: BanditServeLosingEvents, eval_time: 19m, exp_alerts: [] }
+      - alertname: BanditServeLosingEvents
+        eval_time: 22m
+        exp_alerts:
+          - exp_labels: { severity: warning, topic: clicks, outcome: lost }
+            exp_annotations:
+              summary: Events that serve had for clicks were lost.
+              runbook: docs/monitoring.md#banditservelosingevents
+      - { alertname: BanditServeLosingEvents, eval_time: 35m, exp_alerts: [] }
+
+  - name: a model is old after a week, until it is refitted
+    interval: 1m
+    input_series:
+      - { series: 'bandit_serve_model_age_seconds{kind="recommender"}', values: 604000+60x99 0+60x20 }
+    alert_rule_test:
+      - { alertname: BanditModelOld, eval_time: 10m, exp_alerts: [] }
+      - alertname: BanditModelOld
+        eval_time: 90m
+        exp_alerts:
+          - exp_labels: { severity: warning, kind: recommender }
+            exp_annotations:
+              summary: The recommender in use was fitted over a week ago.
+              runbook: docs/monitoring.md#banditmodelold
+      - { alertname: BanditModelOld, eval_time: 105m, exp_alerts: [] }
