@@ -96,6 +96,13 @@ def test_one_huge_order_does_not_decide_the_ranking(huge, others):
     assert shares(learned(served(arms)), arms)["steady"] > 0.9
 
 
+def test_huge_order_that_is_taken_back_leaves_the_others_their_cents():
+    orders, huge = served({"a": (400, [19.99] * 3)}), served({"a": (400, [1e20])})
+    back = replace(huge.converted, count=-huge.converted.count, value=-huge.converted.value)
+    learner = learned(orders, huge, replace(huge, converted=back))
+    assert learner.model.beliefs("home").goal.earned[0] == pytest.approx(59.97, abs=0.001)
+
+
 def test_large_orders_that_keep_coming_count_in_full():
     arms = {"even": (4000, [10] * 2000), "lumpy": (4000, [1] * 1900 + [400] * 100)}
     assert rewards(learned(served(arms)))["lumpy"].amount == pytest.approx(20.95, rel=0.1)

@@ -22,7 +22,7 @@ ORDERS, AMOUNT = range(2)  # and in `amounts`, where an amount is over its range
 # A cell of `amounts` is an arm and a range of values, so that huge ones can be told apart later.
 RANGES = 256
 RANGE_STARTS = 2 ** ((np.arange(RANGES) - 80) / 2)
-LARGEST_VALUE = float(RANGE_STARTS[-1])
+LARGEST_VALUE = 1e12  # a larger one, added to a sum and taken out again, would erase its cents
 
 
 @dataclass
