@@ -20,6 +20,7 @@ from bandit_worker.settings.kafka import KafkaSettings
 from bandit_worker.settings.sections import Settings
 from tests.serving.published import records
 from tests.serving.topics import PATIENCE_SECONDS, Topic, eventually
+from tests.support.services import free_ports
 
 COUNTS = {"a": (900, 1000), "b": (1, 1000)}
 SEGMENTS = {f"country-{number}": {"b": (999, 1000)} for number in range(8)}
@@ -173,6 +174,13 @@ def test_a_ranker_serves_while_kafka_is_away_and_resumes_when_it_is_back(private
             topic.send(version(2))
             reaches(ranker, 2)
             reaches(latecomer, 2)
+
+
+def test_an_absent_broker_is_logged_once_and_not_at_each_try(caplog):
+    with Ranker.follow(f"127.0.0.1:{free_ports(1)[0]}", wait=0):
+        eventually(lambda: "Connection refused" in caplog.text)
+        time.sleep(6)
+    assert caplog.text.count("Connection refused") == 1
 
 
 def test_a_follower_signs_in_over_tls(topic, sasl_tls_client):

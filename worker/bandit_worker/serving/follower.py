@@ -24,6 +24,7 @@ from confluent_kafka.admin import AdminClient
 
 from bandit_worker.errors import BanditError
 from bandit_worker.msk import msk_login
+from bandit_worker.serving.client_log import ClientLog
 from bandit_worker.serving.threads import Background, wait_until
 from bandit_worker.settings import Settings
 from bandit_worker.settings.kafka import KafkaSettings, refused_by_client
@@ -100,6 +101,7 @@ class _FollowerThread:
         caught_up: bool = False,
     ) -> None:
         self._kafka, self._apply, self._lookout = kafka, apply, Lookout()
+        self._client_log = ClientLog(log)
         self._consumer: Consumer | None = None
         self._login = msk_login(kafka.msk_iam_region) if kafka.msk_iam_region else None
         self._trouble: str | None = None
@@ -131,7 +133,7 @@ class _FollowerThread:
         self.ended = True
 
     def _connect(self, kind: Callable[[dict[str, Any]], Client], fixed: dict[str, Any]) -> Client:
-        properties = self._lookout.properties() | _properties(self._kafka) | fixed
+        properties = self._lookout.properties() | _properties(self._kafka, self._client_log) | fixed
         if self._login is None:
             return _make(kind, properties)
         properties = self._login.properties(may_sign=False) | properties
@@ -246,13 +248,13 @@ class _Watch:
         self._asked_at = time.monotonic()
 
 
-def _properties(kafka: KafkaSettings) -> dict[str, Any]:
+def _properties(kafka: KafkaSettings, client_log: ClientLog) -> dict[str, Any]:
     return {
         "bootstrap.servers": kafka.bootstrap,
         "log_level": 3,  # errors; else it warns of each property meant for another client
         **kafka.client,
         "allow.auto.create.topics": False,
-        "logger": log,
+        "logger": client_log,
     }
 
 
