@@ -2,10 +2,18 @@
 
 import signal
 from collections import Counter
+from contextlib import closing
+from threading import Event
 
 import pytest
 
 from bandit_worker import Ranker, load_settings
+from bandit_worker.publishing.encoder import RankingEncoder
+from bandit_worker.publishing.lease import PublisherLease
+from bandit_worker.publishing.term import Term
+from bandit_worker.publishing.writer import RankingWriter
+from bandit_worker.store.controls import block_arms
+from bandit_worker.store.database import Database
 from tests.support.deployment import eventually
 from tests.support.traffic import T0, click, impression
 
@@ -69,6 +77,35 @@ def test_verdict_is_served_kept_and_can_be_taken_back(deployment, command):
     assert command("finish", "home", "--json").json()["winner"] == "witty"
     command("reset", "headline-2", "--yes")
     eventually(lambda: published(deployment, "winner"), {"home": "witty", "later": None})
+
+
+def test_winner_that_is_blocked_while_its_verdict_is_reached_does_not_win(deployment, monkeypatch):
+    worker = deployment.start()
+    deployment.send(*traffic("headline-1", {"dull": 10, "plain": 10, "witty": 90}))
+    eventually(lambda: deployment.totals().get(("headline-1", "witty")), (200, 90))
+    assert worker.stop() == 0
+    settings, update, verdicts = (
+        load_settings(deployment.config(**HEADLINES)),
+        RankingEncoder.update,
+        [],
+    )
+
+    def update_and_block(*arguments):
+        verdicts.append((updated := update(*arguments)).verdicts)
+        block_arms(database, "headline-1", ["witty"])
+        return updated
+
+    monkeypatch.setattr(RankingEncoder, "update", update_and_block)
+    with closing(Database(deployment.database_url)) as database:
+        lease, writer = PublisherLease(database, "test"), RankingWriter(settings.kafka, Event())
+        writer.open()
+        assert lease.take()
+        term = Term(settings, database, lease, writer)
+        term.step(last=True)
+        assert verdicts[0]["headline-1"].arm == "witty"
+        term.step(last=True)
+    assert published(deployment, "winner") == {"headline-1": None}
+    assert published(deployment, "blocked") == {"headline-1": ["witty"]}
 
 
 def test_floor_reaches_the_ranker_unless_the_floors_cannot_all_hold(deployment, command):
