@@ -20,7 +20,7 @@ from bandit_worker.kafka.clients import connect
 from bandit_worker.offline.model_watch import ModelWatch
 from bandit_worker.serving.ranker import Ranker
 from bandit_worker.settings import Settings
-from bandit_worker.settings.secrets import SecretFile
+from bandit_worker.settings.secrets import text_of
 from bandit_worker.settings.sections import ServeSettings
 
 log = logging.getLogger(__name__)
@@ -32,7 +32,7 @@ _HUNG_S = 30
 
 def serve(settings: Settings, model_files: Mapping[str, Path | None] = {}) -> None:
     """Returns after SIGTERM or Ctrl-C. `model_files` are `ModelWatch`'s arguments."""
-    token = _token(settings.serve)
+    token = text_of(settings.serve.token, "serve.token").strip().encode()
     # Here a mistake in these is one line, and not a traceback from each process.
     ModelWatch(Ranker(), **model_files)
     if not settings.kafka.msk_iam_region:
@@ -62,11 +62,6 @@ def server_config(make_app: Callable[[], Any], processes: int) -> uvicorn.Config
         timeout_graceful_shutdown=_OPEN_REQUESTS_S,
         timeout_worker_healthcheck=_HUNG_S,
     )
-
-
-def _token(settings: ServeSettings) -> bytes:
-    token = settings.token
-    return (token.read("serve.token") if isinstance(token, SecretFile) else token).strip().encode()
 
 
 def _listen(settings: ServeSettings, has_token: bool) -> socket.socket:

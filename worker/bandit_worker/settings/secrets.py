@@ -31,6 +31,10 @@ class SecretFile:
         raise BanditError(f"cannot read {setting} from {self.file}: {cause}")
 
 
+def text_of(value: str | SecretFile, setting: str) -> str:
+    return value.read(setting) if isinstance(value, SecretFile) else value
+
+
 def read_files(properties: Mapping[str, object]) -> dict[str, object]:
     """`NAME.file` gives `NAME`. The later of the two wins, and an overridden file is not read."""
     chosen = dict(_name_and_source(name, value) for name, value in properties.items())

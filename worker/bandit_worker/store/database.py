@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import sqlalchemy as sa
 
 from bandit_worker.errors import BanditError, Unavailable
-from bandit_worker.settings.secrets import SecretFile
+from bandit_worker.settings.secrets import SecretFile, text_of
 from bandit_worker.store import fitness
 from bandit_worker.store.leases import is_publishing
 from bandit_worker.store.stalls import Stalls
@@ -43,7 +43,7 @@ _POSTGRES_DEFAULTS = {
 
 class Database:
     def __init__(self, url: str | SecretFile) -> None:
-        self._url = _parse(url.read("database_url") if isinstance(url, SecretFile) else url)
+        self._url = _parse(text_of(url, "database_url"))
         self._is_sqlite = self._url.get_backend_name() == "sqlite"
         self._engine = _sqlite(self._url) if self._is_sqlite else _postgres(self._url)
         self._stalls = Stalls(self._engine)
