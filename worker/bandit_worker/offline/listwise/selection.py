@@ -88,7 +88,7 @@ class Lineup:
         if self.is_confounded:
             return (
                 "the logged lists depend on the viewer, so what they did cannot be told from who "
-                "saw them; log some visits whose lists do not, as the bandit's without segments"
+                "saw them; log some visits with random lists"
             )
         if (gain := self.entrants[name].gain).least > 0:
             return None
