@@ -9,18 +9,23 @@ from confluent_kafka import Producer
 
 from bandit_worker import Ranker
 from bandit_worker.api.event_queue import EventQueue
-from bandit_worker.errors import Unavailable
+from bandit_worker.errors import BanditError, Unavailable
+from bandit_worker.kafka.cluster import Cluster
 from bandit_worker.kafka.membership import Membership
 from bandit_worker.kafka.reader import Reader
 from bandit_worker.settings import load_settings
+from bandit_worker.settings.kafka import KafkaSettings
 from bandit_worker.stranding import Lookout
 from tests.serving.published import records
 from tests.support.deployment import eventually
+from tests.support.services import free_ports
 
 
 @pytest.fixture
 def settings(deployment):
-    return load_settings(deployment.config())
+    """With properties that could blind a lookout."""
+    client = {"client.id": 'CORP\\svc "1"', "statistics.interval.ms": 0}
+    return load_settings(deployment.config(kafka={"client": client}))
 
 
 @pytest.fixture
@@ -75,10 +80,10 @@ def test_a_member_leaves_the_group_and_joins_anew(deployment, settings, lookouts
     eventually(lambda: membership.assigned, {0, 1, 2})
 
 
-def test_a_reader_ends_the_workers_turn(settings, lookouts):
+def test_a_reader_says_that_kafka_is_unavailable(settings, lookouts):
     with closing(Reader(settings.kafka, settings.kafka.clicks)) as reader:
         strand(lookouts, lambda: reader.read(0))
-        with pytest.raises(Unavailable, match="no brokers"):
+        with pytest.raises(Unavailable, match="no broker is known"):
             reader.read(0)
 
 
@@ -92,3 +97,27 @@ def test_a_ranker_follows_on_with_new_clients(deployment, settings, lookouts):
             producer.produce(settings.kafka.rankings, value, key)
         assert producer.flush(30) == 0
         eventually(lambda: ranker.version("home"), 7)
+
+
+def test_a_question_without_an_answer_is_asked_again_by_a_new_client():
+    cluster = Cluster(KafkaSettings(bootstrap=f"127.0.0.1:{free_ports(1)[0]}"))
+    first = cluster.admin
+    with pytest.raises(Unavailable, match="Connection refused"):
+        cluster.topic_names()
+    assert cluster.admin is not first
+
+
+def test_a_client_that_cannot_be_made_just_now_is_tried_again(
+    settings, lookouts, monkeypatch, caplog
+):
+    def refuse(*_):
+        raise BanditError("no such certificate")
+
+    queue = EventQueue(settings)
+    strand(lookouts, queue.poll)
+    with monkeypatch.context() as broken:
+        broken.setattr("bandit_worker.api.event_queue.connect", refuse)
+        queue.poll()
+    assert "will retry: no such certificate" in caplog.text
+    strand(lookouts)
+    eventually(lambda: queue.poll() or len(lookouts), 2)

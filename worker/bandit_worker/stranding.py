@@ -1,31 +1,27 @@
 """Notices a Kafka client that has no broker left to ask.
 
-While every broker is fenced, they answer that the cluster has none. librdkafka then drops them
-all, the bootstrap servers too, and never connects again. It reports no error, so only its
+While every broker is fenced, they answer that the cluster has none. librdkafka may then drop them
+all, the bootstrap servers too, and never connect again. It reports no error, so only its
 statistics tell, and only a new client helps.
 """
 
+import logging
+import re
+from collections.abc import Callable
 from typing import Any
 
-import msgspec
+from bandit_worker.errors import BanditError, Unavailable
 
-from bandit_worker.errors import Unavailable
+log = logging.getLogger(__name__)
 
-NO_BROKERS = "Kafka: the cluster answered that it has no brokers"
-
+_NO_BROKER = "Kafka: no broker is known, as when all were fenced or kafka.bootstrap is malformed"
 _INTERVAL_MS = 3000
-
-
-class _KnownBroker(msgspec.Struct):
-    source: str
-
-
-class _ClientStatistics(msgspec.Struct):
-    brokers: dict[str, _KnownBroker]
+# The statistics are not parsed, since a quote or a backslash in `client.id` breaks their JSON.
+_A_BROKER = re.compile(r'"source": ?"(configured|learned)"')
 
 
 class Lookout:
-    """For the clients that are made with `properties()`. They must be polled."""
+    """For clients that are made with `properties()`. Their statistics pile up until a poll."""
 
     def __init__(self) -> None:
         self.is_stranded = False
@@ -35,8 +31,17 @@ class Lookout:
 
     def require_a_broker(self) -> None:
         if self.is_stranded:
-            raise Unavailable(NO_BROKERS)
+            raise Unavailable(_NO_BROKER)
+
+    def if_stranded(self, replace_client: Callable[[], None]) -> None:
+        """A failure is logged, and the old client's next statistics bring another try."""
+        if self.is_stranded:
+            self.is_stranded = False
+            log.warning("%s; connecting anew", _NO_BROKER)
+            try:
+                replace_client()
+            except BanditError as error:
+                log.warning("cannot connect anew, will retry: %s", error)
 
     def _note(self, statistics: str) -> None:
-        brokers = msgspec.json.decode(statistics, type=_ClientStatistics).brokers.values()
-        self.is_stranded |= not any(each.source in ("configured", "learned") for each in brokers)
+        self.is_stranded |= not _A_BROKER.search(statistics)

@@ -19,7 +19,7 @@ from bandit_worker.events.records import Records, Role
 from bandit_worker.kafka.clients import connect
 from bandit_worker.settings import Settings
 from bandit_worker.settings.kafka import KafkaSettings
-from bandit_worker.stranding import NO_BROKERS, Lookout
+from bandit_worker.stranding import Lookout
 
 log = logging.getLogger(__name__)
 
@@ -64,13 +64,7 @@ class EventQueue:
 
     def poll(self) -> None:
         self._producer.poll(0)
-        if self._lookout.is_stranded:
-            stranded = self._producer
-            with suppress(Unavailable):  # no token just now; the next poll tries again
-                self._connect()
-                log.warning("%s; queueing %d events anew", NO_BROKERS, len(stranded))
-                stranded.purge()
-                stranded.flush(0)
+        self._lookout.if_stranded(self._queue_anew)
 
     def flush(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds
@@ -82,8 +76,14 @@ class EventQueue:
 
     def _connect(self) -> None:
         lookout = Lookout()
-        self._producer = connect(Producer, self._kafka, _DEFAULTS | lookout.properties(), _FIXED)
+        self._producer = connect(Producer, self._kafka, _DEFAULTS, _FIXED | lookout.properties())
         self._lookout = lookout
+
+    def _queue_anew(self) -> None:
+        stranded = self._producer
+        self._connect()
+        stranded.purge()
+        stranded.flush(0)
 
     def _produce(self, role: Role, value: bytes | None, timestamp_ms: int = 0) -> None:
         noting = partial(self._note, role)

@@ -24,7 +24,6 @@ from bandit_worker.kafka.clients import connect
 from bandit_worker.kafka.topics import Topic, TopicReplaced
 from bandit_worker.kafka.trouble import Trouble
 from bandit_worker.settings.kafka import KafkaSettings
-from bandit_worker.stranding import NO_BROKERS, Lookout
 
 log = logging.getLogger(__name__)
 
@@ -55,9 +54,7 @@ class Cluster:
 
     @cached_property
     def admin(self) -> AdminClient:
-        self._lookout = Lookout()
-        callbacks = {"error_cb": self._trouble.note, **self._lookout.properties()}
-        return connect(AdminClient, self._kafka, callbacks, {})
+        return connect(AdminClient, self._kafka, {"error_cb": self._trouble.note}, {})
 
     def inputs(self) -> dict[Role, Topic]:
         names = self._kafka.inputs
@@ -175,14 +172,13 @@ class Cluster:
             yield
         except KafkaException as error:
             self.admin.poll(0)
-            if self._lookout.is_stranded:
-                del self.admin
-                raise Unavailable(f"{NO_BROKERS}, so cannot {task}") from None
             failure = error.args[0]
             if failure.code() > 0:  # the broker's own word; the client's codes are negative
                 self._trouble.answered()
-            elif cause := self._trouble.take_cause():
-                raise Unavailable(f"Kafka: {cause}, so cannot {task}") from None
+            else:
+                del self.admin  # it may be stranded, and is too seldom polled to have a lookout
+                if cause := self._trouble.take_cause():
+                    raise Unavailable(f"Kafka: {cause}, so cannot {task}") from None
             raise Unavailable(f"Kafka: cannot {task}: {failure.str()}") from None
         self.admin.poll(0)
         self._trouble.answered()

@@ -8,10 +8,9 @@ from contextlib import suppress
 
 from confluent_kafka import Consumer, KafkaException, TopicPartition
 
-from bandit_worker.errors import Unavailable
 from bandit_worker.kafka.clients import connect
 from bandit_worker.settings.kafka import KafkaSettings
-from bandit_worker.stranding import NO_BROKERS, Lookout
+from bandit_worker.stranding import Lookout
 
 log = logging.getLogger(__name__)
 
@@ -56,34 +55,28 @@ class Membership:
         self._consumer = connect(
             Consumer,
             kafka,
-            defaults={
-                **timeouts,
-                "topic.metadata.refresh.interval.ms": 5000,
-                **lookout.properties(),
-            },
+            defaults={**timeouts, "topic.metadata.refresh.interval.ms": 5000},
             fixed={
                 "group.id": kafka.group,
                 "enable.auto.commit": False,
                 "auto.offset.reset": "latest",
                 "queued.min.messages": 1,
+                **lookout.properties(),
             },
         )
         self._lookout = lookout
         self._consumer.subscribe([kafka.impressions])
 
-    def _replace_if_stranded(self) -> None:
-        if self._lookout.is_stranded:
-            stranded = self._consumer
-            with suppress(Unavailable):  # no token just now; the next round tries again
-                self._subscribe()
-                log.warning("%s; joining the group anew", NO_BROKERS)
-                stranded.close()
+    def _subscribe_anew(self) -> None:
+        stranded = self._consumer
+        self._subscribe()
+        stranded.close()
 
     def _run(self) -> None:
         held_at = reported_at = time.monotonic()
         while not self._leaving.is_set():
             try:
-                self._replace_if_stranded()
+                self._lookout.if_stranded(self._subscribe_anew)
                 if (message := self._consumer.poll(_POLL_S)) and (error := message.error()):
                     log.warning("consumer group %s: %s", self._kafka.group, error.str())
                 assignment = self._consumer.assignment()

@@ -41,7 +41,6 @@ class Reader:
                 # Compressed bytes. More swells to hundreds of megabytes, and a pause discards it.
                 "max.partition.fetch.bytes": 262_144,
                 "queued.min.messages": 50_000,
-                **({} if may_idle else self._lookout.properties()),
             },
             fixed={
                 "group.id": kafka.group,
@@ -50,6 +49,7 @@ class Reader:
                 "enable.partition.eof": True,
                 "isolation.level": "read_committed",
                 "auto.offset.reset": "error",
+                **({} if may_idle else self._lookout.properties()),
             },
         )
 

@@ -1,10 +1,10 @@
-"""librdkafka's log, for a service whose own log should outlast an outage."""
+"""librdkafka's log, kept from flooding a service's own."""
 
 import logging
 import math
 import time
 
-_QUIET_SECONDS = 60
+_QUIET_SECONDS = 10
 
 
 class ClientLog:
@@ -12,12 +12,11 @@ class ClientLog:
 
     def __init__(self, log: logging.Logger) -> None:
         self._log = log
-        self._told_at: dict[str, float] = {}
+        self._failure_told_at = -math.inf
 
     def log(self, level: int, template: str, facility: str, client: str, text: str) -> None:
         if facility == "FAIL":
-            cause, now = text.partition(" (after ")[0], time.monotonic()
-            if now - self._told_at.get(cause, -math.inf) < _QUIET_SECONDS:
+            if (now := time.monotonic()) - self._failure_told_at < _QUIET_SECONDS:
                 return
-            self._told_at[cause] = now
+            self._failure_told_at = now
         self._log.log(level, template, facility, client, text)

@@ -133,7 +133,7 @@ class _FollowerThread:
         self.ended = True
 
     def _connect(self, kind: Callable[[dict[str, Any]], Client], fixed: dict[str, Any]) -> Client:
-        properties = self._lookout.properties() | _properties(self._kafka, self._client_log) | fixed
+        properties = _properties(self._kafka, self._client_log) | self._lookout.properties() | fixed
         if self._login is None:
             return _make(kind, properties)
         properties = self._login.properties(may_sign=False) | properties
