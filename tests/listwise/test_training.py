@@ -89,7 +89,7 @@ def test_a_harmful_policy_is_saved_only_by_force(train, tmp_path):
     (path := tmp_path / "list-policy.npz").write_text("the one in use")
     status, out, err = train(bait_log(), "--method=next-click")
     assert (status, path.read_text()) == (1, "the one in use")
-    assert "at least (99%)" in out and "nothing was saved, since held-out visits do not" in err
+    assert "give or take (99%)" in out and "nothing was saved, since held-out visits do not" in err
     status, _, err = train(bait_log(), "--method=next-click", "--force")
     assert (status, first_list(ListPolicy.load(path))) == (0, ["bait", "bait too"])
     assert "saved by --force" in err

@@ -105,7 +105,8 @@ def train(
         print_notes([f"saved by --force, though {tried.doubt}"])
     if not json:
         name = printable(str(output))
-        print(f"\nSaved {tried.policy.stamp.id} to {name}. Confirm its gain in a live trial.")
+        print(f"\nSaved {tried.policy.stamp.id} to {name}.")
+        print("Your bandit may beat the log too, so compare the two in a live trial.")
 
 
 def _json(tried: Tried) -> dict[str, Any]:
@@ -138,13 +139,8 @@ def _print_report(tried: Tried) -> None:
     if tried.curves:
         print(f"Simulated methods start from {tried.start}. Viewer model: {tried.check}.")
     print()
-    floor = -episodes.clicks_a_visit  # no policy can lose more
     rows = (
-        [
-            name,
-            "leads" * (name == tried.chosen),
-            *(figure(max(x, floor)) for x in (g.mean, g.least)),
-        ]
-        for name, g in tried.gains.items()
+        [name, "leads" * (name == tried.chosen), figure(gain.mean), figure(gain.margin)]
+        for name, gain in tried.gains.items()
     )
-    print_table(["method", "", "more clicks per held-out visit", "at least (99%)"], rows, 2)
+    print_table(["method", "", "more clicks per visit than the log", "give or take (99%)"], rows, 2)

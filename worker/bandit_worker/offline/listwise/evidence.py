@@ -57,7 +57,7 @@ class HeldOutGain(NamedTuple):
         It would credit every list for resting the viewer, under a policy that never tires them.
         """
         mean = self.mean if self.distance < _NEAR_THE_LOG else min(self.mean, self.in_the_guide)
-        return Gain(mean, _STANDARD_ERRORS * float(np.linalg.norm(self.errors)))
+        return Gain(round(mean, 9), round(_STANDARD_ERRORS * float(np.linalg.norm(self.errors)), 9))
 
 
 def estimates(

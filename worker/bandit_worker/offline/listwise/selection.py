@@ -95,7 +95,7 @@ class Lineup:
         return (
             f"held-out visits do not show {name} to beat the logged policy: it gains "
             f"{gain.mean:+.3g} clicks per visit, give or take {gain.margin:.3g}; keep what you "
-            "serve, or log more visits, with lists that vary but sometimes repeat an arm"
+            "serve, or log more visits, with random lists of few enough arms that some repeat"
         )
 
 
