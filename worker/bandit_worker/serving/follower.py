@@ -5,7 +5,6 @@ from __future__ import annotations
 import atexit
 import ctypes
 import logging
-import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from itertools import chain
@@ -17,7 +16,6 @@ from confluent_kafka import (
     KafkaError,
     KafkaException,
     Message,
-    TopicCollection,
     TopicPartition,
 )
 from confluent_kafka.admin import AdminClient
@@ -26,6 +24,7 @@ from bandit_worker.errors import BanditError
 from bandit_worker.msk import msk_login
 from bandit_worker.serving.client_log import ClientLog
 from bandit_worker.serving.threads import Background, wait_until
+from bandit_worker.serving.topic_watch import LOOKUP_SECONDS, TopicWatch
 from bandit_worker.settings import Settings
 from bandit_worker.settings.kafka import KafkaSettings, refused_by_client
 from bandit_worker.stranding import Lookout
@@ -38,9 +37,6 @@ Client = TypeVar("Client")
 _BATCH = 500
 _POLL_SECONDS = 0.1
 _RETRY_SECONDS = 0.5
-_LOOKUP_SECONDS = 2.0
-# Longer than a lookup, so that librdkafka's thread has let go of the answer's lock by then.
-_WATCH_SECONDS = 2.5
 
 _CONSUMER_PROPERTIES = {
     "enable.auto.commit": False,
@@ -150,11 +146,11 @@ class _FollowerThread:
     def _follow(self, admin: AdminClient) -> None:
         """Reads the topic from its beginning, until it gains partitions or is made anew."""
         name = self._kafka.rankings
-        topic = self._thread.call(lambda: admin.list_topics(name, _LOOKUP_SECONDS)).topics[name]
+        topic = self._thread.call(lambda: admin.list_topics(name, LOOKUP_SECONDS)).topics[name]
         if topic.error:
             self.found_no_topic = topic.error.code() == KafkaError.UNKNOWN_TOPIC_OR_PART
             raise KafkaException(topic.error)
-        watch = _Watch(admin, name, len(topic.partitions))
+        watch = TopicWatch(admin, name, len(topic.partitions))
         group = {"group.id": f"{self._kafka.group}-ranker"}  # required, though never joined
         consumer = self._connect(Consumer, group | _CONSUMER_PROPERTIES)
         self._consumer = consumer
@@ -194,7 +190,7 @@ class _FollowerThread:
                 self.caught_up = True
                 return
 
-    def _batches(self, consumer: Consumer, watch: _Watch) -> Iterator[list[Message]]:
+    def _batches(self, consumer: Consumer, watch: TopicWatch) -> Iterator[list[Message]]:
         """Messages and end-of-partition marks. librdkafka outlasts an absent broker by itself."""
         while not (self.closing or watch.sees_a_change()):
             self._lookout.require_a_broker()
@@ -214,38 +210,6 @@ class _FollowerThread:
         elif self._trouble and not trouble:
             log.info("Reading the topic %s", self._kafka.rankings)
         self._trouble = trouble
-
-
-class _Watch:
-    """Asks after a topic's id and partitions, without ever waiting for the answer.
-
-    A consumer does not notice a topic that was made anew and has refilled past its offsets.
-    """
-
-    def __init__(self, admin: AdminClient, topic: str, partitions: int) -> None:
-        self._admin = admin
-        self._topic = topic
-        self._partitions = partitions
-        self._id: str | None = None
-        self._ask()
-
-    def sees_a_change(self) -> bool:
-        self._admin.poll(0)
-        if time.monotonic() - self._asked_at < _WATCH_SECONDS or not self._answer.done():
-            return False
-        answer = self._answer
-        self._ask()
-        if answer.exception():  # librdkafka's built-in broker, for one, never answers
-            return False
-        topic = answer.result()
-        self._id = self._id or str(topic.topic_id)
-        return (str(topic.topic_id), len(topic.partitions)) != (self._id, self._partitions)
-
-    def _ask(self) -> None:
-        topics = TopicCollection([self._topic])
-        answers = self._admin.describe_topics(topics, request_timeout=_LOOKUP_SECONDS)
-        self._answer = answers[self._topic]
-        self._asked_at = time.monotonic()
 
 
 def _properties(kafka: KafkaSettings, client_log: ClientLog) -> dict[str, Any]:
