@@ -17,7 +17,7 @@ from bandit_worker.offline.listwise.evidence import Gain, HeldOutGain, estimates
 from bandit_worker.offline.listwise.guide import Guide
 from bandit_worker.offline.listwise.policy import ListPolicy
 from bandit_worker.offline.listwise.regression import scorecards
-from bandit_worker.offline.listwise.vetting import follow_the_viewer, shows_topics
+from bandit_worker.offline.listwise.vetting import Suitability, follow_the_viewer, shows_topics
 from bandit_worker.serving.stamps import Stamp
 
 FOLDS = 5
@@ -51,16 +51,16 @@ class Lineup:
         shortlists = episodes.shortlists(shortlist, rng)
         knows_topics = shows_topics(episodes, shortlists[0], np.random.default_rng([seed, 1]))
         fold_of, by_fold = rng.permutation(episodes.visits) % FOLDS, defaultdict(list)
-        folds = []
+        suitability = []
         for fold in range(FOLDS):
             policies, guide = _fitted(episodes, fold_of != fold, shortlists, rng)
             held_out = Contrasts.among(episodes, fold_of == fold, rng)
-            folds.append((guide.card, held_out))
+            suitability.append(Suitability.of(guide.card, held_out))
             for name, estimate in estimates(policies, guide, held_out, knows_topics).items():
                 by_fold[name].append(estimate)
         policies, _ = _fitted(episodes, np.ones(episodes.visits, bool), shortlists, rng)
         entrants = {name: Entrant(policies[name], _mean(by_fold[name]).gain) for name in policies}
-        return cls(episodes, shortlists, entrants, follow_the_viewer(folds), knows_topics)
+        return cls(episodes, shortlists, entrants, follow_the_viewer(suitability), knows_topics)
 
     def joined_by(self, planners: dict[str, ListPolicy], held_out: Mask) -> Lineup:
         """Policies that were trained from the leader, in a simulator that never saw `held_out`.
