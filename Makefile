@@ -24,7 +24,9 @@ lint: install
 	$(BIN)/lint-imports
 
 # More jobs than cores is right: most integration tests wait rather than compute.
+# They start hundreds of processes, which would each compile the source where Python keeps no bytecode.
 test: install
+	$(BIN)/python -m compileall -q worker migrations
 	$(BIN)/python scripts/services install
 	$(BIN)/python scripts/services up >/dev/null
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses $(JOBS) --dist worksteal
