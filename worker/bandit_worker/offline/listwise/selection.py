@@ -17,6 +17,7 @@ from bandit_worker.offline.listwise.evidence import Gain, HeldOutGain, estimates
 from bandit_worker.offline.listwise.guide import Guide
 from bandit_worker.offline.listwise.policy import ListPolicy
 from bandit_worker.offline.listwise.regression import scorecards
+from bandit_worker.offline.listwise.scorecard import Scorecard
 from bandit_worker.offline.listwise.vetting import Suitability, follow_the_viewer, shows_topics
 from bandit_worker.serving.stamps import Stamp
 
@@ -58,7 +59,9 @@ class Lineup:
             suitability.append(Suitability.of(guide.card, held_out))
             for name, estimate in estimates(policies, guide, held_out, knows_topics).items():
                 by_fold[name].append(estimate)
-        policies, _ = _fitted(episodes, np.ones(episodes.visits, bool), shortlists, rng)
+        everyone = np.ones(episodes.visits, bool)
+        cards = scorecards(episodes, everyone, Contrasts.among(episodes, everyone, rng))
+        policies = _policies(episodes, cards, shortlists)
         entrants = {name: Entrant(policies[name], _mean(by_fold[name]).gain) for name in policies}
         return cls(episodes, shortlists, entrants, follow_the_viewer(suitability), knows_topics)
 
@@ -104,11 +107,16 @@ def _fitted(
 ) -> tuple[dict[str, ListPolicy], Guide]:
     lists = Contrasts.among(episodes, visits, rng)
     cards = scorecards(episodes, visits, lists)
-    policies = {
+    return _policies(episodes, cards, shortlists), Guide.fit(cards["regression"], shortlists, lists)
+
+
+def _policies(
+    episodes: Episodes, cards: dict[str, Scorecard], shortlists: Ints
+) -> dict[str, ListPolicy]:
+    return {
         name: ListPolicy(episodes.arms, shortlists[0], card, stamp=Stamp.new(name))
         for name, card in cards.items()
     }
-    return policies, Guide.fit(cards["regression"], shortlists, lists)
 
 
 def _mean(by_fold: list[HeldOutGain]) -> HeldOutGain:
